@@ -1,0 +1,30 @@
+"""From a formula and a table to checked NumPy arrays. This layer knows nothing of JAX or of models.
+
+pandas, formulaic and narwhals are imported where they are used, so that importing this costs little.
+"""
+
+from .encoder import Encoder
+from .frame import Frame, read_frame, read_responses
+from .groups import Groups
+from .matrix import Block, Matrix
+from .model import Encoders
+from .options import read_numbers
+from .response import Response
+from .stream import learn_encoders, needed_columns
+from .table import make_table
+
+__all__ = [
+    "Block",
+    "Encoder",
+    "Encoders",
+    "Frame",
+    "Groups",
+    "Matrix",
+    "Response",
+    "learn_encoders",
+    "make_table",
+    "needed_columns",
+    "read_frame",
+    "read_numbers",
+    "read_responses",
+]

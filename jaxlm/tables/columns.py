@@ -1,0 +1,118 @@
+"""The two kinds of column, numbers and labels, whichever library they came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .text import not_numbers
+
+Mask = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Numbers, booleans or times in their own type. `values` may be the caller's memory."""
+
+    name: str
+    values: NDArray[Any]
+    missing: Mask
+
+    def floats(self) -> Floats:
+        """A new array, with NaN where a value is missing."""
+        floats = days(self.values) if self.values.dtype.kind in "mM" else self.values.astype(np.float64)
+        floats[self.missing] = np.nan
+        return floats
+
+    def labels(self) -> Labels:
+        return Labels(self.name, *factorize(self.values, self.missing))
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Each row's position in `levels`, or -1 where it is missing."""
+
+    name: str
+    codes: Codes
+    levels: NDArray[Any]
+    declared: bool = False  # the order of the levels is the user's, not the sorted one
+    typed: tuple[str, ...] = ()  # plain text as it was typed, which may be numbers in disguise
+    contrasts: Any = None  # these two are set by `C()`
+    order: tuple[Any, ...] | None = None
+
+    @cached_property
+    def missing(self) -> Mask:
+        return self.codes < 0
+
+    def floats(self) -> Floats:
+        if self.levels.dtype.kind == "O" and len(self.levels):
+            raise not_numbers(self.name, self.typed or self.levels.tolist())
+        return self.spread(Numbers(self.name, self.levels, np.zeros(len(self.levels), bool)).floats(), np.nan)
+
+    def labels(self) -> Labels:
+        return self
+
+    def spread(self, per_level: NDArray[Any], missing: Any) -> NDArray[Any]:
+        """One value per row, from one per level."""
+        return np.append(per_level, np.array(missing, per_level.dtype)).take(self.codes)
+
+    def present(self, rows: Mask | None = None) -> Mask:
+        """Which levels occur."""
+        found = np.zeros(len(self.levels) + 1, bool)
+        found[self.codes if rows is None or rows.all() else self.codes[rows]] = True
+        return found[:-1]
+
+    def compact(self) -> Labels:
+        """Without the declared levels that no row has."""
+        if not self.declared:
+            return self
+        present = self.present()
+        return Labels(
+            self.name, self.spread(np.cumsum(present, dtype=np.int32) - 1, -1), self.levels[present]
+        )
+
+    def positions(self, known: Any) -> NDArray[np.int32]:
+        """Where each level stands among the `known` plain values, or -1."""
+        index = {level: i for i, level in enumerate(known)}
+        return np.array([index.get(level, -1) for level in plain(self.levels)], np.int32)
+
+    def value(self, row: int) -> Any:
+        return plain(self.levels[[self.codes[row]]])[0]
+
+
+Column = Numbers | Labels
+
+
+def days(times: NDArray[Any]) -> Floats:
+    """Durations in days, and moments in days since 1970."""
+    if np.datetime_data(times.dtype)[0] in ("Y", "M", "W", "generic"):
+        times = times.astype(f"{times.dtype.kind}8[D]")
+    ticks_per_day = np.timedelta64(1, "D") // np.timedelta64(1, np.datetime_data(times.dtype)[0])  # type: ignore[call-overload]
+    # Nanosecond counts do not fit a float. Split first, so that every resolution rounds alike.
+    whole, rest = np.divmod(times.astype(np.int64), ticks_per_day)
+    return whole + rest / ticks_per_day
+
+
+def plain(levels: NDArray[Any]) -> list[Any]:
+    """Levels as JSON can hold them, equal across libraries and resolutions."""
+    if levels.dtype.kind == "M":
+        return np.datetime_as_string(levels, unit="auto").tolist()
+    return (days(levels) if levels.dtype.kind == "m" else levels).tolist()
+
+
+def factorize(values: NDArray[Any], missing: Mask) -> tuple[Codes, NDArray[Any]]:
+    """Codes into the sorted distinct values, with -1 where `missing`."""
+    import pandas as pd
+
+    present = ~missing if missing.any() else slice(None)
+    found, levels = pd.factorize(values[present])
+    order = np.argsort(levels)
+    codes = np.full(len(values), -1, np.int32)
+    codes[present] = np.argsort(order).astype(np.int32).take(found)
+    return codes, levels[order]

@@ -1,0 +1,130 @@
+"""One right-hand side with what it has learnt: from a table to a matrix."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+from typing import Any
+
+from .checks import Checker, check_choice
+from .coding import Coding
+from .columns import Floats
+from .expression import Expression, Value
+from .matrix import Matrix, Strip, check_width, interact, to_blocks
+from .rank import Piece, full_rank_pieces
+from .table import Table
+
+
+@dataclass(frozen=True)
+class Side:
+    """A side of a formula before anything is learnt. Factors are known by their labels."""
+
+    formula: str
+    terms: tuple[tuple[str, ...], ...]
+    offsets: tuple[str, ...]
+    expressions: dict[str, Expression]
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for e in self.expressions.values() for name in e.columns))
+
+    def evaluate(self, table: Table) -> dict[str, Value]:
+        return {label: expression.evaluate(table) for label, expression in self.expressions.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "formula": self.formula,
+            "terms": [list(term) for term in self.terms],
+            "offsets": list(self.offsets),
+            "expressions": [expression.to_json() for expression in self.expressions.values()],
+        }
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any], functions: Mapping[str, Any] | None) -> Side:
+        expressions = [Expression.from_json(one, functions or {}) for one in state["expressions"]]
+        terms = tuple(map(tuple, state["terms"]))
+        return cls(state["formula"], terms, tuple(state["offsets"]), {e.label: e for e in expressions})
+
+
+class Encoder:
+    """Holds levels, knots and centres, and no rows."""
+
+    def __init__(self, side: Side, codings: Mapping[str, Coding]) -> None:
+        self.side, self.codings = side, dict(codings)
+        self.formula = side.formula
+        self.variables = side.variables
+        self.has_intercept = () in side.terms
+        self.has_offset = bool(side.offsets)
+
+        labels = [":".join(term) or "Intercept" for term in side.terms]
+        spanning = {label for label, coding in codings.items() if coding.reduced is not None}
+        self._pieces = dict(zip(labels, full_rank_pieces(side.terms, spanning), strict=True))
+        widths = {label: sum(map(self._width, pieces)) for label, pieces in self._pieces.items()}
+        self._widest = max(widths, key=widths.__getitem__, default="")
+        check_width(
+            sum(widths.values()), f"the term {self._widest!r} has {widths.get(self._widest, 0):,} columns"
+        )
+
+        names: list[str] = []
+        self.terms: dict[str, tuple[int, ...]] = {}
+        for label, pieces in self._pieces.items():
+            self.terms[label] = tuple(range(len(names), len(names) + widths[label]))
+            names += [name for piece in pieces for name in self._names(piece)]
+        self.names = tuple(names)
+        self.term_factors = dict(zip(labels, map(frozenset, side.terms), strict=True))
+        for name, count in (*Counter(labels).items(), *Counter(names).items()):
+            if count > 1:
+                raise ValueError(
+                    f"{self.formula!r} gives two coefficients the name {name!r}. Rename a column."
+                )
+
+    def _width(self, piece: Piece) -> int:
+        return prod(len(self.codings[label].suffixes(reduced)) for label, reduced in piece)
+
+    def _names(self, piece: Piece) -> list[str]:
+        parts = [[label + end for end in self.codings[label].suffixes(reduced)] for label, reduced in piece]
+        return [":".join(name[::-1]) or "Intercept" for name in product(*parts[::-1])]
+
+    def encode(self, table: Any, *, unseen: str = "raise") -> Matrix:
+        """One row for each row of `table`."""
+        check_choice("unseen", unseen, "raise", "nan")
+        table = Table(table)
+        checker = Checker(table.complete(self.variables), allow_unseen=unseen == "nan")
+        return self.build(table, self.side.evaluate(table), checker)
+
+    def build(self, table: Table, values: Mapping[str, Value], checker: Checker) -> Matrix:
+        """The matrix of factors that are already evaluated."""
+        checker.columns(table, self.variables)
+        columns = {label: self.codings[label].read(value, label, checker) for label, value in values.items()}
+        strips = [
+            strip
+            for term, pieces in self._pieces.items()
+            for piece in pieces
+            for strip in self._strips(term, piece, columns, checker)
+        ]
+        offsets: list[Floats] = [columns[label][0] for label in self.side.offsets]
+        offset = sum(offsets[1:], offsets[0]) if offsets else None
+        complete = table.complete(self.variables) & ~checker.spoilt
+        return Matrix(to_blocks(strips, table.n), offset, complete, self._widest)
+
+    def _strips(self, term: str, piece: Piece, columns: Mapping[str, Any], checker: Checker) -> list[Strip]:
+        strips = [Strip()]
+        for label, reduced in piece:
+            factor = self.codings[label].strips(columns[label], label, reduced)
+            strips = interact(strips, factor, len(checker.rows), term)
+        if len(piece) < 2:
+            return strips
+        what = f"Term {term!r}"  # a product of finite numbers can overflow
+        return [s if s.values is None else replace(s, values=checker.finite(s.values, what)) for s in strips]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self.side.to_json(), "codings": {label: c.to_json() for label, c in self.codings.items()}}
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any], functions: Mapping[str, Any] | None = None) -> Encoder:
+        """Runs no code from `state`. The caller's own functions must be given again, by name."""
+        codings = {label: Coding.from_json(coding) for label, coding in state["codings"].items()}
+        return cls(Side.from_json(state, functions), codings)

@@ -1,0 +1,188 @@
+"""One factor of a formula, such as `log(x)`: its names resolved, and its value on a table."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from .bases import Basis
+from .columns import Column, Floats, Labels, Mask, Numbers
+from .grammar import read_program
+from .operators import calculate, compare
+from .readers import read_column
+from .sample import Sample, State, Stateful
+from .syntax import Factor
+from .table import Table, has_rows, unknown_column
+from .transforms import BUILT_IN, CONSTANTS, CONTRASTS, as_floats, on_arrays
+
+Value = Numbers | Labels | Basis
+# Given a call's key, its first argument and the way to learn from a sample, returns its state.
+Learner = Callable[[str, Floats, Callable[[Sample], State]], State]
+ABSENT: Any = object()
+
+
+class Pending(Exception):
+    """Raised by a learner that has more rows to see before it can give a state."""
+
+
+def learn_from(rows: Mask) -> Learner:
+    return lambda key, values, learn: learn(Sample.of(values[rows]))
+
+
+@dataclass(frozen=True)
+class Expression:
+    label: str
+    source: str
+    columns: tuple[str, ...]
+    context: dict[str, Any]  # the caller's functions and constants that it uses
+    states: dict[str, State] = field(default_factory=dict)  # of its transforms, filled while learning
+
+    @classmethod
+    def bind(cls, factor: Factor, table: Table, context: Mapping[str, Any]) -> Expression:
+        """A value is a column if there is one. A function is built in if there is one."""
+        program = read_program(factor.source)
+        columns, used = [], {}
+        for name in program.values:
+            value = ABSENT if name in table else _look_up(name, context)
+            if has_rows(value) and not isinstance(value, list | tuple | dict) and len(value) == table.n:
+                table.adopt(name, value)
+            if name in table:
+                columns.append(name)
+            elif name in CONSTANTS or name in CONTRASTS:
+                continue
+            elif value is ABSENT:
+                raise unknown_column(name, table.names)
+            else:
+                used[name] = value if callable(value) else copy.deepcopy(value)
+        if used and not columns and not factor.source.startswith("offset("):
+            raise unknown_column(next(iter(used)), table.names)
+        for name in program.functions:
+            if name not in BUILT_IN:
+                used[name] = _look_up(name, context)
+                if not callable(used[name]):
+                    hint = " Columns are plain arrays here, without methods." if "." in name else ""
+                    raise ValueError(f"Unknown function {name!r} in {factor.label!r}.{hint}")
+        return cls(factor.label, factor.source, tuple(columns), used)
+
+    def evaluate(self, table: Table, learner: Learner | None = None) -> Value:
+        tree = read_program(self.source).tree
+        if isinstance(tree, ast.Name) and self.columns:
+            return table[tree.id]
+        inputs = {name: table[name] for name in self.columns}
+        try:
+            with np.errstate(all="ignore"):  # bad values are reported later, with their row
+                return self._shape(self._walk(tree, inputs, learner), table.n)
+        except Pending:
+            raise
+        except Exception as error:
+            raise ValueError(f"Cannot evaluate {self.label!r}: {error}") from error
+
+    def _walk(self, tree: ast.expr, inputs: dict[str, Column], learner: Learner | None) -> Any:
+        def walk(node: Any) -> Any:
+            match node:
+                case ast.Constant(value):
+                    return value
+                case ast.Name(name):
+                    return next(s[name] for s in (inputs, self.context, CONSTANTS, BUILT_IN) if name in s)
+                case ast.List(items) | ast.Tuple(items):
+                    return [walk(item) for item in items]
+                case ast.Dict(keys, items):
+                    return {walk(key): walk(item) for key, item in zip(keys, items, strict=True)}
+                case ast.UnaryOp(operator, operand):
+                    return calculate(operator, walk(operand))
+                case ast.BinOp(left, operator, right):
+                    return calculate(operator, walk(left), walk(right))
+                case ast.BoolOp(operator, items):
+                    return reduce(lambda a, b: calculate(operator, a, b), map(walk, items))
+                case ast.Compare(first, operators, rest):
+                    sides = [walk(side) for side in (first, *rest)]
+                    return reduce(np.logical_and, map(compare, operators, sides, sides[1:]))
+            args, options = [walk(arg) for arg in node.args], {k.arg: walk(k.value) for k in node.keywords}
+            function = BUILT_IN.get(node.func.id) or on_arrays(self.context[node.func.id])
+            if not isinstance(function, Stateful):
+                return function(*args, **options)
+            key = f"{node.func.id}@{node.col_offset}"
+            return self._transform(function, key, learner, as_floats(args[0]), args[1:], options)
+
+        return walk(tree)
+
+    def _transform(
+        self, transform: Stateful, key: str, learner: Learner | None, x: Floats, args: Any, options: Any
+    ) -> Any:
+        def learn(sample: Sample) -> State:
+            if not sample.count:
+                raise ValueError("its argument has no finite value in any usable row")
+            return transform.learn(sample, *args, **options)
+
+        if any(isinstance(arg, Column) for arg in args):
+            raise ValueError("only its first argument can be a column")
+        if key not in self.states and learner is not None:
+            self.states[key] = learner(key, x, learn)
+        return transform.apply(x, self.states[key], *args, **options)
+
+    def _shape(self, value: Any, n: int) -> Value:
+        if isinstance(value, Column | Basis):
+            return value
+        if not has_rows(value):
+            value = np.full(n, value)
+        if len(value) != n:
+            raise ValueError(f"it gives {len(value)} values for {n} rows")
+        if np.ndim(value) == 2:
+            return Basis(dict(enumerate(np.array(value, np.float64).T)))
+        return read_column(value, self.label)
+
+    def to_json(self) -> dict[str, Any]:
+        constants = {name: _plain(value) for name, value in self.context.items()}
+        return {
+            "label": self.label,
+            "source": self.source,
+            "columns": list(self.columns),
+            "constants": {name: value for name, value in constants.items() if value is not ABSENT},
+            "states": {key: _plain(state) for key, state in self.states.items()},
+        }
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any], functions: Mapping[str, Any]) -> Expression:
+        """Every name must be a column, a stored constant, built in, or a key of `functions`."""
+        program = read_program(state["source"])
+        constants = dict(state["constants"])
+        known = {*state["columns"], *constants, *CONSTANTS, *CONTRASTS}
+        needed = [name for name in program.values if name not in known]
+        needed += [name for name in program.functions if name not in BUILT_IN]
+        for name in needed:
+            if name not in functions:
+                raise ValueError(
+                    f"The stored term {state['source']!r} uses {name!r}, which is not built in. "
+                    f"If you trust it, pass functions={{{name!r}: ...}}."
+                )
+        context = constants | {name: functions[name] for name in needed}
+        return cls(state["label"], state["source"], tuple(state["columns"]), context, dict(state["states"]))
+
+
+def _look_up(name: str, context: Mapping[str, Any]) -> Any:
+    if name in context:
+        return context[name]
+    root, *path = name.split(".")
+    value = context.get(root, np if root == "np" and path else ABSENT)
+    return reduce(
+        lambda owner, part: ABSENT if owner is ABSENT else getattr(owner, part, ABSENT), path, value
+    )
+
+
+def _plain(value: Any) -> Any:
+    """A value as JSON holds it, or ABSENT if it cannot."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        items = _plain(list(value.values()))
+        return ABSENT if items is ABSENT else dict(zip(value, items, strict=True))
+    if isinstance(value, list | tuple):
+        items = [_plain(item) for item in value]
+        return ABSENT if any(item is ABSENT for item in items) else items
+    return value if value is None or isinstance(value, str | int | float) else ABSENT

@@ -1,0 +1,76 @@
+"""All the formulas of one call, bound to a table's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from .coding import Survey
+from .encoder import Encoder, Side
+from .expression import Expression
+from .response import Response
+from .syntax import Factor, expand, split
+from .table import Table
+
+# The key of the main formula's right-hand side, and of its left.
+MAIN, LEFT = "", "~"
+
+
+class Encoders(NamedTuple):
+    """Everything that the formulas of one call have learnt."""
+
+    response: Response
+    predictors: dict[str, Encoder]
+
+    @classmethod
+    def learn(cls, sides: Mapping[str, Side], surveys: Mapping[str, Mapping[str, Survey]]) -> Encoders:
+        response = Response.learn(sides[LEFT], surveys[LEFT])
+        predictors = {
+            key: Encoder(side, {label: survey.coding() for label, survey in surveys[key].items()})
+            for key, side in sides.items()
+            if key != LEFT
+        }
+        return cls(response, predictors)
+
+    @property
+    def sides(self) -> dict[str, Side]:
+        return {LEFT: self.response.side} | {key: encoder.side for key, encoder in self.predictors.items()}
+
+
+def bind(
+    formula: str,
+    formulas: Mapping[str, str] | None,
+    table: Table,
+    context: Mapping[str, Any] | None,
+    reserved: Collection[str],
+) -> dict[str, Side]:
+    """Each side by its key. `.` stands for the columns that are neither responses nor `reserved`."""
+    context = context or {}
+    sides = {LEFT: bind_responses(formula, table, context)}
+    taken = {*sides[LEFT].variables, *reserved}
+    for key, text in {MAIN: formula, **(formulas or {})}.items():
+        left, tokens = split(text)
+        if key != MAIN and [factor.label for factor in left] not in ([], [key]):
+            raise ValueError(f"The formula for {key!r} takes no response. Write it as '~ x'.")
+        others = tuple(name for name in table.names if name not in taken) if "." in tokens else ()
+        terms, offsets, removed = expand(text, others)
+        _expressions(removed, table, context)  # a misspelt name would be removed without effect
+        expressions = _expressions([*(factor for term in terms for factor in term), *offsets], table, context)
+        labels = tuple(tuple(factor.label for factor in term) for term in terms)
+        sides[key] = Side(text, labels, tuple(offset.label for offset in offsets), expressions)
+    return sides
+
+
+def bind_responses(formula: str, table: Table, context: Mapping[str, Any] | None) -> Side:
+    return Side(formula, (), (), _expressions(split(formula)[0], table, context or {}))
+
+
+def _expressions(
+    factors: Iterable[Factor], table: Table, context: Mapping[str, Any]
+) -> dict[str, Expression]:
+    expressions = {}
+    for factor in dict.fromkeys(factors):
+        if factor.label in expressions:
+            raise ValueError(f"{factor.label!r} is both a column and an expression. Rename the column.")
+        expressions[factor.label] = Expression.bind(factor, table, context)
+    return expressions

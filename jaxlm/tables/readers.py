@@ -1,0 +1,140 @@
+"""Turn one column of pandas, Polars, Arrow or NumPy into `Numbers` or `Labels`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .columns import Column, Labels, Numbers
+
+
+def library(value: Any) -> str:
+    """The package that defines a value's type or a base of it, found without importing any."""
+    packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    return next((package for package in packages if package in ("pandas", "polars", "pyarrow")), "")
+
+
+def read_column(values: Any, name: str) -> Column:
+    match library(values):
+        case "pandas" if values.ndim == 1:
+            return _from_pandas(values, name)
+        case "polars" if len(values.shape) == 1:
+            return _from_polars(values, name)
+        case "pyarrow":
+            return _from_arrow(values, name)
+    if isinstance(values, np.ma.MaskedArray):
+        return _from_numpy(np.array(values.tolist(), object), name)
+    # NumPy would turn the NaN in a list of strings into the string "nan".
+    return _from_numpy(np.asarray(values, object if isinstance(values, list | tuple) else None), name)
+
+
+def _from_numpy(values: NDArray[Any], name: str) -> Column:
+    if values.ndim != 1:
+        raise ValueError(f"{name!r} must hold one value per row, but its shape is {values.shape}.")
+    if values.dtype.kind in "iub":
+        return Numbers(name, values, np.zeros(len(values), bool))
+    if values.dtype.kind in "fmM":
+        return Numbers(name, values, np.isnan(values))
+    if values.dtype.kind in "OUST":
+        return _from_objects(values.astype(object, copy=False), name)
+    raise ValueError(f"{name!r} has the type {values.dtype}, which is neither real numbers nor labels.")
+
+
+def _from_pandas(series: Any, name: str) -> Column:
+    import pandas as pd
+
+    dtype, array = series.dtype, getattr(series, "array", series)
+    if isinstance(dtype, np.dtype):
+        return _from_numpy(np.asarray(array), name)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _declared(array.codes, read_column(dtype.categories, name))
+    if isinstance(dtype, pd.ArrowDtype):
+        return _from_arrow(array.__arrow_array__(), name)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return _from_numpy(np.asarray(array.tz_convert(None)), name)
+    if isinstance(dtype, pd.StringDtype):
+        codes, distinct = array.factorize()
+        return _text(name, codes, distinct.tolist())
+    if dtype.kind in "iub" and hasattr(dtype, "numpy_dtype"):
+        return Numbers(name, array.to_numpy(dtype.numpy_dtype, na_value=0), array.isna())
+    if dtype.kind == "f":
+        return _from_numpy(array.to_numpy(np.float64, na_value=np.nan), name)
+    return _from_objects(np.asarray(array, object), name)
+
+
+def _from_arrow(array: Any, name: str) -> Column:
+    import pyarrow as pa
+
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        codes = array.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+        return _declared(codes, _from_arrow(array.dictionary, name))
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        encoded = pa.chunked_array(array if isinstance(array, pa.ChunkedArray) else [array])
+        encoded = encoded.dictionary_encode().combine_chunks()
+        return _text(name, encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist())
+    if array.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+        return Numbers(
+            name, np.asarray(array.fill_null(pa.scalar(0).cast(kind))), np.asarray(array.is_null())
+        )
+    return _from_numpy(array.to_numpy(zero_copy_only=False), name)
+
+
+def _from_polars(series: Any, name: str) -> Column:
+    import polars as pl
+
+    dtype = series.dtype
+    if dtype == pl.Enum:
+        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return _declared(codes, _from_polars(dtype.categories, name))
+    if dtype in (pl.String, pl.Categorical):  # only an Enum declares an order
+        distinct = series.unique(maintain_order=True).drop_nulls().cast(pl.String).to_list()
+        codes = series.cast(pl.String).cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
+        return _text(name, codes.fill_null(-1).to_numpy(), distinct)
+    if series.has_nulls() and (dtype.is_integer() or dtype == pl.Boolean):
+        return Numbers(name, series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
+    return _from_numpy(series.to_numpy(), name)
+
+
+def _from_objects(values: NDArray[Any], name: str) -> Column:
+    """Python objects are what their distinct values turn out to be."""
+    import pandas as pd
+
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError as error:
+        raise ValueError(f"{name!r} must hold one number or label per row ({error}).") from None
+    match pd.api.types.infer_dtype(distinct):
+        case "boolean":
+            levels = distinct.astype(bool)
+        case "integer" if np.abs(distinct).max() < 2**63:
+            levels = distinct.astype(np.int64)
+        case "date" | "datetime" | "datetime64":
+            levels = pd.to_datetime(distinct, utc=True).tz_convert(None).to_numpy()
+        case "timedelta" | "timedelta64":
+            levels = pd.to_timedelta(distinct).to_numpy()
+        case _ if all(hasattr(value, "__float__") and not isinstance(value, str) for value in distinct):
+            levels = distinct.astype(np.float64)
+        case _:
+            return _text(name, codes, [v.decode() if isinstance(v, bytes) else str(v) for v in distinct])
+    return Numbers(name, np.append(levels, np.zeros(1, levels.dtype))[codes], codes < 0)
+
+
+def _text(name: str, codes: NDArray[Any], typed: list[str]) -> Labels:
+    """Sorted levels. Spaces around a label mean nothing, and a blank is missing."""
+    stripped = [value.strip() for value in typed]
+    index = {level: i for i, level in enumerate(sorted(set(stripped) - {""}))}
+    recode = np.array([*(index.get(value, -1) for value in stripped), -1], np.int32)
+    return Labels(name, recode.take(codes), np.array(list(index), object), typed=tuple(typed))
+
+
+def _declared(codes: NDArray[Any], categories: Column) -> Labels:
+    """Levels in the order of `categories`, some of which may have merged or gone as blanks."""
+    labels = categories.labels()
+    order = np.array(list(dict.fromkeys(labels.codes[~labels.missing].tolist())), int)
+    recode = np.append(labels.spread(np.argsort(order), -1), -1).astype(np.int32)
+    return replace(labels, codes=recode.take(codes), levels=labels.levels[order], declared=True, typed=())

@@ -1,0 +1,98 @@
+"""Tables in and out."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .columns import Column, Mask
+from .readers import library, read_column
+
+
+class Table:
+    """The caller's table, from which each column is read once, when it is first needed."""
+
+    def __init__(self, native: Any) -> None:
+        self.kind = library(native) or "pandas"
+        self._native = native
+        self._columns: dict[str, Column] = {}
+        if isinstance(native, Mapping):
+            keys, self.n = list(native), _common_length(native)
+        elif library(native) and len(getattr(native, "shape", ())) == 2:
+            keys, self.n = (
+                list(native.column_names if self.kind == "pyarrow" else native.columns),
+                len(native),
+            )
+        else:
+            hint = " Call .collect() on it first." if hasattr(type(native), "collect") else ""
+            raise ValueError(
+                "Expected a pandas, Polars or Arrow table or a dict of columns, "
+                f"not {type(native).__name__}.{hint}"
+            )
+        self.names = tuple(map(str, keys))
+        self._keys = dict(zip(self.names, keys, strict=True))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._keys or name in self._columns
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._columns:
+            if name not in self._keys:
+                raise unknown_column(name, self.names)
+            if len(self._keys) < len(self.names) and self.names.count(name) > 1:
+                raise ValueError(
+                    f"The table has {self.names.count(name)} columns named {name!r}. Rename them."
+                )
+            values = self._native[self._keys[name]]
+            self._columns[name] = read_column(values if has_rows(values) else [values] * self.n, name)
+        return self._columns[name]
+
+    def adopt(self, name: str, values: Any) -> None:
+        """Treat an array from outside the table as one more column."""
+        self._columns[name] = read_column(values, name)
+
+    def complete(self, names: Iterable[str]) -> Mask:
+        """The rows in which none of these columns is missing."""
+        missing = np.zeros(self.n, bool)
+        for name in names:
+            missing |= self[name].missing
+        return ~missing
+
+
+def has_rows(values: Any) -> bool:
+    return hasattr(values, "__len__") and not isinstance(values, str) and getattr(values, "ndim", 1) > 0
+
+
+def _common_length(columns: Mapping[Any, Any]) -> int:
+    lengths = {len(values): name for name, values in columns.items() if has_rows(values)}
+    if len(lengths) > 1:
+        listed = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+        raise ValueError(f"The columns differ in length: {listed}.")
+    return next(iter(lengths), 1)
+
+
+def unknown_column(name: str, names: Iterable[str]) -> ValueError:
+    folded = {other.strip("\ufeff").strip().casefold(): other for other in names}
+    close = [folded[match] for match in difflib.get_close_matches(name.casefold(), folded, 3)]
+    close = close or [other for other in folded.values() if other.startswith(name)][:3]
+    if not close:
+        listed = ", ".join(map(repr, list(folded.values())[:10])) + (", ..." if len(folded) > 10 else "")
+        return ValueError(f"The table has no column {name!r}. Its columns are {listed}.")
+    odd = not all(other.isidentifier() for other in close)
+    hint = " In a formula, such a name goes between backticks." if odd else ""
+    return ValueError(
+        f"The table has no column {name!r}. Did you mean {' or '.join(map(repr, close))}?{hint}"
+    )
+
+
+def make_table(columns: Mapping[str, NDArray[Any]], kind: str) -> Any:
+    """A pandas, Polars or Arrow table of these columns."""
+    import narwhals as nw
+
+    if kind == "polars":  # it would keep strings in an object array as opaque objects
+        columns = {name: v.tolist() if v.dtype.kind == "O" else v for name, v in columns.items()}
+    return nw.from_dict(columns, backend=kind).to_native()  # type: ignore[arg-type]

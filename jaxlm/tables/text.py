@@ -1,0 +1,47 @@
+"""Tell a factor from numbers or dates that were read as text."""
+
+import re
+from collections.abc import Collection
+from itertools import islice
+
+NUMBER = re.compile(r"[(+\-−]?\s*[$€£¥]?\s*[+\-−]?[.,]?\d[\d.,'’_\s]*([eE][+-]?\d+)?\s*[%$€£¥]?\)?")
+DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4})([ T]\d\d?:.*)?")
+BIN = re.compile(r"[<>≤≥]=?\s*\d+|\d+\s*(\+|[-–]\s*\d+|or more)")
+PLACEHOLDER = re.compile(r"[-–—.?*]*|#.*|n\.?/?a\.?|nan|null|none|missing|unknown|[+-]?inf", re.IGNORECASE)
+FEW_LEVELS = 12
+ENOUGH_TO_JUDGE = 2_000
+
+
+def check_is_factor(name: str, typed: Collection[str]) -> None:
+    """Refuse distinct values that are mostly numbers or dates: each would get a coefficient."""
+    values = [value.strip() for value in islice(typed, ENOUGH_TO_JUDGE)]
+    values = [value for value in values if not PLACEHOLDER.fullmatch(value)]
+    others = [value for value in values if not NUMBER.fullmatch(value)]
+    few = len(values) <= FEW_LEVELS
+    binned = few and others and all(BIN.fullmatch(value) for value in others)  # as in 0, 1, 2, 3+
+    if 2 * len(others) < len(values) and not binned:
+        raise ValueError(
+            f"{name!r} looks like numbers that were read as text, such as {_culprit(typed)!r}. "
+            f"Convert the column to numbers, or write C({quoted(name)}) if a factor is meant."
+        )
+    dates = [value for value in others if DATE.fullmatch(value)]
+    if 2 * len(dates) > len(values) and not few:
+        raise ValueError(
+            f"{name!r} looks like dates that were read as text, such as {dates[0]!r}. "
+            f"Convert the column to dates, or write C({quoted(name)}) if a factor is meant."
+        )
+
+
+def not_numbers(name: str, typed: Collection[str]) -> ValueError:
+    return ValueError(f"{name!r} must hold numbers, but it holds text such as {_culprit(typed)!r}.")
+
+
+def quoted(name: str) -> str:
+    """A column's name as it is written in a formula."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def _culprit(typed: Collection[str]) -> str:
+    """The value most likely to have kept the column from being read as numbers."""
+    clean = re.compile(r"([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)?")
+    return next((value for value in typed if not clean.fullmatch(value)), next(iter(typed)))
