@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
@@ -25,6 +26,7 @@ Value = Numbers | Labels | Basis
 # Given a call's key, its first argument and the way to learn from a sample, returns its state.
 Learner = Callable[[str, Floats, Callable[[Sample], State]], State]
 ABSENT: Any = object()
+NO_METHODS = "In a formula a column has no attributes or methods: compute this in the table first."
 
 
 class Pending(Exception):
@@ -56,6 +58,8 @@ class Expression:
                 columns.append(name)
             elif name in CONSTANTS or name in CONTRASTS:
                 continue
+            elif value is ABSENT and "." in name and name.partition(".")[0] in table:
+                raise ValueError(f"The table has no column {name!r}. {NO_METHODS}")
             elif value is ABSENT:
                 raise unknown_column(name, table.names)
             else:
@@ -66,7 +70,7 @@ class Expression:
             if name not in BUILT_IN:
                 used[name] = _look_up(name, context)
                 if not callable(used[name]):
-                    hint = " Columns are plain arrays here, without methods." if "." in name else ""
+                    hint = f" {NO_METHODS}" if "." in name else ""
                     raise ValueError(f"Unknown function {name!r} in {factor.label!r}.{hint}")
         return cls(factor.label, factor.source, tuple(columns), used)
 
@@ -81,7 +85,8 @@ class Expression:
         except Pending:
             raise
         except Exception as error:
-            raise ValueError(f"Cannot evaluate {self.label!r}: {error}") from error
+            reason = re.sub(r"^[_<]\S*\(\)", "the function", str(error))  # a private name means nothing
+            raise ValueError(f"Cannot evaluate {self.label!r}: {reason}") from error
 
     def _walk(self, tree: ast.expr, inputs: dict[str, Column], learner: Learner | None) -> Any:
         def walk(node: Any) -> Any:
@@ -107,6 +112,8 @@ class Expression:
             function = BUILT_IN.get(node.func.id) or on_arrays(self.context[node.func.id])
             if not isinstance(function, Stateful):
                 return function(*args, **options)
+            if not args or any(isinstance(arg, Column) for arg in (*args[1:], *options.values())):
+                raise ValueError(f"{node.func.id} takes one column, as its first argument and without a name")
             key = f"{node.func.id}@{node.col_offset}"
             return self._transform(function, key, learner, as_floats(args[0]), args[1:], options)
 
@@ -120,8 +127,6 @@ class Expression:
                 raise ValueError("its argument has no finite value in any usable row")
             return transform.learn(sample, *args, **options)
 
-        if any(isinstance(arg, Column) for arg in args):
-            raise ValueError("only its first argument can be a column")
         if key not in self.states and learner is not None:
             self.states[key] = learner(key, x, learn)
         return transform.apply(x, self.states[key], *args, **options)

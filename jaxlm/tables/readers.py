@@ -94,7 +94,8 @@ def _from_polars(series: Any, name: str) -> Column:
     if dtype in (pl.String, pl.Categorical):  # only an Enum declares an order
         distinct = series.unique(maintain_order=True).drop_nulls().cast(pl.String).to_list()
         codes = series.cast(pl.String).cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
-        return _text(name, codes.fill_null(-1).to_numpy(), distinct)
+        labels = _text(name, codes.fill_null(-1).to_numpy(), distinct)
+        return labels if dtype == pl.String else replace(labels, typed=())  # a factor is meant
     if series.has_nulls() and (dtype.is_integer() or dtype == pl.Boolean):
         return Numbers(name, series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
     return _from_numpy(series.to_numpy(), name)

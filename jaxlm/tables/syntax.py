@@ -37,6 +37,8 @@ def to_python(source: str) -> ast.expr:
     try:
         return ast.parse(re.sub(rf"`([^`]*)`|{STRING}|\^", replace, source).strip(), mode="eval").body
     except SyntaxError as error:
+        if "as.factor(" in source:
+            raise ValueError(f"Cannot read {source!r}. Write factor() or C() for as.factor().") from None
         raise ValueError(
             f"Cannot read {source!r}: {error.msg}. Odd column names go between backticks."
         ) from None

@@ -81,7 +81,7 @@ def unknown_column(name: str, names: Iterable[str]) -> ValueError:
     close = close or [other for other in folded.values() if other.startswith(name)][:3]
     if not close:
         listed = ", ".join(map(repr, list(folded.values())[:10])) + (", ..." if len(folded) > 10 else "")
-        return ValueError(f"The table has no column {name!r}. Its columns are {listed}.")
+        return ValueError(f"The table has no column {name!r}. Its columns are: {listed}")
     odd = not all(other.isidentifier() for other in close)
     hint = " In a formula, such a name goes between backticks." if odd else ""
     return ValueError(
@@ -93,6 +93,13 @@ def make_table(columns: Mapping[str, NDArray[Any]], kind: str) -> Any:
     """A pandas, Polars or Arrow table of these columns."""
     import narwhals as nw
 
-    if kind == "polars":  # it would keep strings in an object array as opaque objects
-        columns = {name: v.tolist() if v.dtype.kind == "O" else v for name, v in columns.items()}
+    if kind == "polars":
+        columns = {name: _for_polars(np.asarray(values)) for name, values in columns.items()}
     return nw.from_dict(columns, backend=kind).to_native()  # type: ignore[arg-type]
+
+
+def _for_polars(values: NDArray[Any]) -> Any:
+    """Polars keeps objects opaque, and has no unit of time between a millisecond and a date."""
+    if values.dtype.kind in "mM" and values.dtype.str[1:] not in ("M8[D]", "M8[ns]", "m8[ns]"):
+        return values.astype(f"{values.dtype.kind}8[us]")
+    return values.tolist() if values.dtype.kind == "O" else values

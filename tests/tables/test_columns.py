@@ -1,0 +1,192 @@
+import datetime as dt
+import subprocess
+import sys
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+
+from jaxlm.tables import make_table, read_frame
+
+Y = [1.0, 2.0, 3.0, 4.0]
+
+
+def tables(arrow_column):
+    """The same data in each library's own types."""
+    arrow = pa.table({"y": Y, "v": arrow_column})
+    return [
+        arrow,
+        pa.concat_tables([arrow[:1], arrow[1:]]),
+        pl.from_arrow(arrow),
+        arrow.to_pandas(integer_object_nulls=True).set_axis([7, 7, 2, 0]),
+        arrow.to_pandas(types_mapper=pd.ArrowDtype),
+        arrow.to_pydict(),
+    ]
+
+
+def read(formula, table):
+    frame = read_frame(formula, table)
+    return frame.encoders[""].names, frame.matrices[""].dense()[frame.usable].tolist()
+
+
+DAYS = [dt.date(1970, 1, 2), None, dt.date(2024, 1, 1), dt.date(1969, 12, 31)]
+NOONS = [day and dt.datetime.combine(day, dt.time(12)) for day in DAYS]
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        (pa.array([100, None, -100, 3], pa.int8()), [100, -100, 3]),
+        (pa.array([200, 0, 1, 3], pa.uint8()), [200, 0, 1, 3]),
+        (pa.array([True, None, False, True]), [1, 0, 1]),
+        (pa.array([0.1, None, np.nan, 3], pa.float32()), [float(np.float32(0.1)), 3]),
+        (pa.array([Decimal("1.50"), None, Decimal(2), Decimal(3)]), [1.5, 2, 3]),
+        (pa.array(DAYS), [1, 19723, -1]),
+        (pa.array(NOONS, pa.timestamp("s")), [1.5, 19723.5, -0.5]),
+        (pa.array(NOONS, pa.timestamp("ns")), [1.5, 19723.5, -0.5]),
+        (pa.array(NOONS, pa.timestamp("us", "+02:00")), [1.5, 19723.5, -0.5]),
+        (pa.array([dt.timedelta(hours=6), None, dt.timedelta(2), dt.timedelta(-1)]), [0.25, 2, -1]),
+    ],
+    ids=lambda value: str(getattr(value, "type", "")),
+)
+def test_numbers_are_float64_before_any_arithmetic(column, expected):
+    for table in tables(column):
+        assert read("y ~ 0 + v + I(v * v)", table) == (("v", "I(v * v)"), [[v, v * v] for v in expected])
+
+
+@pytest.mark.parametrize(
+    ("column", "term", "level"),
+    [
+        (pa.array(["b", None, "a", "b"]), "v", "b"),
+        (pa.array(["b", None, "a", "b"], pa.string_view()), "v", "b"),
+        (pa.array(["b ", " ", "a", " b"]), "v", "b"),
+        (pa.array([10, None, 9, 10]), "C(v)", "10"),
+        (pa.array([2**60 + 1, None, 2**60, 2**60 + 1]), "C(v)", str(2**60 + 1)),
+        (pa.array([True, None, False, True]), "factor(v)", "True"),
+        (pa.array([DAYS[2], None, DAYS[0], DAYS[2]]), "C(v)", "2024-01-01"),
+    ],
+)
+def test_factors_are_the_same_in_every_library(column, term, level):
+    for table in tables(column):
+        assert read(f"y ~ {term}", table) == (("Intercept", f"{term}[T.{level}]"), [[1, 1], [1, 0], [1, 1]])
+
+
+def test_other_containers_of_numbers():
+    for column in [
+        pd.array([1, None, 0, 1], "Int8"),
+        pd.array([1, None, 0, 1], "Float32"),
+        pd.array([True, None, False, True], "boolean"),
+        pd.Series([1, np.nan, 0, 1], dtype="Sparse[float]"),
+        np.ma.array([1, 9, 0, 1], mask=[0, 1, 0, 0]),
+        np.array([1, pd.NA, Decimal(0), 1.0], object),
+        pl.Series([1, None, 0, 1]),
+    ]:
+        assert read("y ~ 0 + v", {"y": Y, "v": column})[1] == [[1], [0], [1]]
+
+
+def test_categoricals_keep_their_order_and_lose_unused_levels():
+    values, order = ["z", "m", None, "a"], ["unused", "z", "a", "m"]
+    frame = pd.DataFrame({"y": Y, "v": pd.Categorical(values, order)})
+    enum = pl.DataFrame({"y": Y, "v": pl.Series(values, dtype=pl.Enum(order))})
+    for table in (frame, pa.table(frame), enum, enum.to_arrow()):
+        assert read("y ~ v", table) == (("Intercept", "v[T.a]", "v[T.m]"), [[1, 0, 0], [1, 0, 1], [1, 1, 0]])
+    assert read("y ~ v", {"y": Y, "v": pd.Categorical([8, 4, 4, 8], [8, 4])})[0][1] == "v[T.4]"
+    assert read("y ~ v", {"y": Y, "v": pl.Series(values, dtype=pl.Categorical)})[0][1] == "v[T.m]"
+
+
+def test_a_categorical_of_digits_is_a_factor():
+    digits = ["2", "1", "1", "2"]
+    for column in (pd.Categorical(digits), pl.Series(digits, dtype=pl.Categorical)):
+        assert read("y ~ v", {"y": Y, "v": column})[0] == ("Intercept", "v[T.2]")
+
+
+def test_dates_compare_with_text():
+    assert read("y ~ 0 + I(v >= '2024-01-01')", {"y": Y, "v": DAYS})[1] == [[0], [1], [0]]
+
+
+@pytest.mark.parametrize("odd", ["1,5", "12 ", "n/a", "$1,200", "5%", "1 200,50", "<0.1", "(3.5)", "#DIV/0!"])
+def test_numbers_read_as_text_are_refused(odd):
+    for values in (["1", "2.5", odd, "4"], [1, 2.5, odd, 4]):
+        with pytest.raises(ValueError, match=r"'v' looks like numbers.*C\(v\)") as error:
+            read_frame("y ~ v", {"y": Y, "v": values})
+        assert repr(odd) in str(error.value)
+        assert len(read("y ~ C(v)", {"y": Y, "v": values})[0]) == 4
+        with pytest.raises(ValueError, match="'v' must hold numbers"):
+            read_frame("v ~ y", {"y": Y, "v": values})
+
+
+@pytest.mark.parametrize(
+    "values", [["0", "1", "2", "3+"], ["<25", "25-29", "30-35", ">35"], ["1", "a", "b", "NA"]]
+)
+def test_labels_with_digits_are_factors(values):
+    assert len(read("y ~ v", {"y": Y, "v": values})[0]) == 4
+
+
+def test_dates_read_as_text_are_refused():
+    with pytest.raises(ValueError, match="looks like dates"):
+        read_frame("y ~ v", {"y": range(28), "v": [f"2024-02-{day + 1:02}" for day in range(28)]})
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (pd.DataFrame([[1, 2, 3]], columns=["y", "v", "v"]), "2 columns named 'v'"),
+        (pa.table([[1], [2], [3]], names=["y", "v", "v"]), "2 columns named 'v'"),
+        ({"y": Y, " v ": Y}, "Did you mean ' v '"),
+        ({"y": Y, "v": [1, 2]}, "differ in length"),
+        ({"y": Y, "v": [[1], [2], [3], [4]]}, "'v' must hold one value per row"),
+        ({"y": Y, "v": np.array(Y, complex)}, "'v' has the type complex"),
+        ({"y": Y, "v": [None] * 4}, "'v' is missing in every row"),
+        ({"y": [], "v": []}, "no rows"),
+        (pl.LazyFrame({"y": Y, "v": Y}), "collect"),
+        (np.ones((4, 2)), "not ndarray"),
+    ],
+)
+def test_bad_tables_are_named(table, message):
+    with pytest.raises(ValueError, match=message):
+        read_frame("y ~ v", table)
+
+
+def test_duplicates_that_are_not_used_do_no_harm():
+    assert read("y ~ 1", pd.DataFrame([[1, 2, 3]], columns=["y", "v", "v"]))[1] == [[1]]
+
+
+def test_a_frame_shares_no_memory_with_the_table():
+    table = {name: np.array(Y) for name in "yxwo"} | {"k": np.array([0, 1, 0, 1], np.int32)}
+    frame = read_frame("y ~ x + I(x):C(k) + offset(o)", table, numbers={"weights": table["w"]}, by="k")
+    matrix = frame.matrices[""]
+    arrays = [
+        frame.responses,
+        frame.numbers["weights"],
+        matrix.offset,
+        frame.groups.codes,
+        frame.groups.keys["k"],
+    ]
+    arrays += [a for block in matrix.blocks for a in (block.codes, block.values) if a is not None]
+    assert not any(np.shares_memory(ours, theirs) for ours in arrays for theirs in table.values())
+
+
+def test_a_function_cannot_change_the_table():
+    table = {"y": Y, "x": np.array(Y)}
+    read_frame("y ~ f(x)", table, context={"f": lambda x: np.negative(x, out=x)})
+    assert_array_equal(table["x"], Y)
+
+
+@pytest.mark.parametrize(
+    ("kind", "cls"), [("pandas", pd.DataFrame), ("polars", pl.DataFrame), ("pyarrow", pa.Table)]
+)
+def test_tables_come_back_in_their_kind(kind, cls):
+    columns = {"s": np.array(["a", "b"], object), "u": np.array(["c", "d"]), "y": np.array([1.0, 2.0])}
+    table = make_table(columns | {"t": np.array(["2024-01-01", "2024-01-02"], "M8[s]")}, kind)
+    assert isinstance(table, cls)
+    frame = read_frame("y ~ s + u + t", table)
+    assert (frame.kind, frame.encoders[""].names) == (kind, ("Intercept", "s[T.b]", "u[T.d]", "t"))
+
+
+def test_importing_the_layer_loads_no_table_library():
+    code = "import sys, jaxlm.tables; assert not {'pandas', 'formulaic', 'narwhals'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
