@@ -1,0 +1,1 @@
+"""The peers. Each function imports and converts, untimed, and returns the call to be timed."""

@@ -1,0 +1,1 @@
+"""The published figures, from the JSON results."""

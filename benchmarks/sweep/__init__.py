@@ -1,0 +1,1 @@
+"""The search for cliffs away from the workloads' sizes."""

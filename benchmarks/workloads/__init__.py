@@ -1,0 +1,36 @@
+"""Every workload by name. Each is a function from a scale, 1 at full size, to a `Workload`."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ..workload import Workload
+from . import batches, custom, gpu, inference, small, tables
+
+CPU: dict[str, Callable[[float], Workload]] = {
+    "many-poisson": batches.many_poisson,
+    "many-user-family": batches.many_user_family,
+    "many-dirty": batches.many_dirty,
+    "many-negbin": batches.many_negative_binomial,
+    "many-gaussian": batches.many_gaussian,
+    "stacked": batches.stacked,
+    "screen": batches.screen,
+    "groups-poisson": tables.groups_poisson,
+    "groups-gaussian": tables.groups_gaussian,
+    "tall": tables.tall,
+    "factors": tables.factors,
+    "custom-family": custom.family,
+    "custom-mle": custom.mle,
+    "curves": custom.curves,
+    "small-formula": small.formula,
+    "small-arrays": small.arrays,
+    "ten-formulas": small.ten_formulas,
+    "cold": small.cold,
+    "profile": inference.profile,
+    "bootstrap": inference.bootstrap,
+}
+
+GPU: dict[str, Callable[[float], Workload]] = {
+    f"gpu-{name}{suffix}": partial(build, name)
+    for suffix, build in {"": gpu.on_device, "-host": gpu.from_host}.items()
+    for name in gpu.SHAPES
+}
