@@ -1,0 +1,112 @@
+"""The `@family` decorator: one row's log-likelihood, and what else is known about it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from jaxlm.families.links import REAL, Link, find_link
+
+Hook = Callable[..., Any]
+_HOOKS = ("mean", "variance", "saturated", "support", "start", "sample", "cdf", "limits")
+
+
+def forms_of(parameter: str) -> tuple[str, str, str]:
+    """The names under which a family's functions can take a parameter."""
+    return parameter, f"log_{parameter}", f"log1m_{parameter}"
+
+
+def arguments_of(function: Hook) -> dict[str, bool]:
+    """The names that `function` takes, and whether each is required."""
+    return {
+        name: parameter.default is parameter.empty
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Family:
+    """A likelihood for `family=`. Make one with `@jaxlm.family`, and tell it more with `with_`."""
+
+    name: str
+    loglik: Hook
+    links: Mapping[str, Link]
+    mean: Hook | None = None
+    variance: Hook | None = None
+    saturated: Hook | str | None = None
+    support: Hook | tuple[float, float] | None = None
+    start: Hook | Mapping[str, Hook | float] | None = None
+    sample: Hook | None = None
+    cdf: Hook | None = None
+    limits: tuple[float, float] = REAL
+    builtin: bool = False  # it reads no globals, so it is traced only once
+    has_density: bool = True
+
+    def with_(self, **hooks: Any) -> "Family":
+        """A family that knows more. Functions take their arguments by name, as the log-likelihood does.
+
+        mean, variance: of `y`, per trial, at weight and dispersion 1.
+        saturated: the row's largest possible log-likelihood, or "response" if that is where the
+            first parameter equals `y`.
+        support: whether `y` is possible, or its bounds `(low, high)`.
+        start: a row's guess at the first parameter, or a guess for each parameter by name. A further
+            parameter's guess may use the first; it is averaged, and a pair gives a ratio of sums.
+        sample: draws of `y` from NumPy arrays and a NumPy generator `rng`.
+        cdf: the probability of a response at most `y`, from NumPy arrays.
+        limits: the first parameter's range, `(0, inf)` or `(0, 1)`, for links that can leave it.
+        """
+        if unknown := sorted(set(hooks) - set(_HOOKS)):
+            raise ValueError(f"with_ has no argument {unknown[0]!r}. It takes: {', '.join(_HOOKS)}.")
+        return replace(self, builtin=False, **hooks)
+
+    def with_link(self, link: str) -> "Family":
+        """The same family with another link for its first parameter."""
+        return replace(self, links={**self.links, self.parameters[0]: find_link(link)})
+
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(self.links)
+
+    @cached_property
+    def takes(self) -> dict[str, bool]:
+        return arguments_of(self.loglik)
+
+    @cached_property
+    def columns(self) -> dict[str, bool]:
+        """The further per-row inputs, and whether each is required."""
+        known = {"y", "weights", "dispersion", *(form for name in self.links for form in forms_of(name))}
+        return {name: required for name, required in self.takes.items() if name not in known}
+
+    @property
+    def has_dispersion(self) -> bool:
+        return "dispersion" in self.takes
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.loglik(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(f'{name}={link.name!r}' for name, link in self.links.items())})"
+
+
+def family(*_: Any, **links: str) -> Callable[[Hook], Family]:
+    """Turn one row's log-likelihood into a family. Each keyword names a parameter and its link.
+
+    The function takes `y` and any of: a parameter `NAME`, `log_NAME`, `log1m_NAME`, `weights`,
+    `dispersion`, and per-row columns that the option `columns=` supplies.
+    """
+    if not links:
+        raise ValueError('Name each parameter and its link, as in @jaxlm.family(mu="log").')
+    found = {name: find_link(link) for name, link in links.items()}
+
+    def decorate(loglik: Hook) -> Family:
+        made = Family(getattr(loglik, "__name__", "custom"), loglik, found)
+        if "y" not in made.takes:
+            raise ValueError(f"The family {made.name} must take the response as an argument named `y`.")
+        for name in links:
+            if not made.takes.keys() & set(forms_of(name)):
+                raise ValueError(f"The family {made.name} names a parameter {name!r} but does not take it.")
+        return made
+
+    return decorate

@@ -1,0 +1,158 @@
+"""A family traced for one call: its value and derivatives in the predictors, row by row."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlm.families.definition import Family, Hook, arguments_of, forms_of
+from jaxlm.families.links import Link
+from jaxlm.numerics.programs import Program, trace, unwrapped
+
+Values = Mapping[str, Array]  # `y`, `weights`, `dispersion` and the columns: scalars, or one per row
+Etas = Sequence[Array]  # one predictor for each parameter, likewise
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Likelihood:
+    """Two of these are the same to the compiler if they compute the same thing."""
+
+    programs: dict[str, Program]
+    parameters: tuple[str, ...] = field(metadata={"static": True})
+    links: tuple[Link, ...] = field(metadata={"static": True})
+    domain: tuple[float, float] = field(metadata={"static": True})  # of the first predictor
+    takes_weights: bool = field(metadata={"static": True})
+    has_dispersion: bool = field(metadata={"static": True})
+    least_squares: bool = field(metadata={"static": True})
+    usually_concave: bool = field(metadata={"static": True})
+
+    @property
+    def has_edges(self) -> bool:
+        """Whether a finite first predictor can put the mean outside its support."""
+        return bool(np.isfinite(self.domain).any())
+
+    def knows(self, hook: str) -> bool:
+        return hook in self.programs
+
+    def call(self, hook: str, values: Values, etas: Etas = ()) -> Any:
+        """One of the family's functions, on every row."""
+        program = self.programs[hook]
+        given = {name: values[name] for name in program.arguments if name in values}
+        for name, link, eta in zip(self.parameters, self.links, etas, strict=False):
+            for form, convert in zip(forms_of(name), (link.value, link.log, link.log1m), strict=True):
+                if form in program.arguments and form not in given:
+                    given[form] = convert(eta)
+        # Scalars stay so: work on a parameter that all rows share is done once.
+        axes = {name: 0 if jnp.ndim(value) else None for name, value in given.items()}
+        return jax.vmap(program, (axes,))(given) if 0 in axes.values() else program(given)
+
+    def loglik(self, values: Values, etas: Etas) -> Array:
+        return self._weighted(values, self.call("loglik", values, etas))
+
+    def kernel(self, values: Values, etas: Etas) -> Array:
+        """The log-likelihood less the terms that no parameter reaches, which are often the dearest."""
+        return self._weighted(values, self.call("kernel", values, etas))
+
+    def deviance(self, values: Values, etas: Etas) -> Array:
+        if self.knows("saturated"):
+            gap = self.call("saturated", values, etas) - self.call("loglik", values, etas)
+        else:  # the constants would cancel, and take the digits of a small deviance with them
+            y = observed(values)
+            exact = dict(zip(forms_of(self.parameters[0]), (y, jnp.log(y), jnp.log1p(-y)), strict=True))
+            gap = self.call("kernel", {**values, **exact}, etas) - self.call("kernel", values, etas)
+        return 2 * self._weighted(values, gap)
+
+    def _weighted(self, values: Values, rows: Array) -> Array:
+        return rows if self.takes_weights else rows * values["weights"]
+
+
+def observed(values: Values) -> Array:
+    """The response on the scale of the mean: a proportion where there are trials."""
+    return values["y"] / values["trials"] if "trials" in values else values["y"]
+
+
+def precision(values: Values) -> Array:
+    """What divides the family's variance to give that of `observed`."""
+    return values["weights"] * values["trials"] if "trials" in values else values["weights"]
+
+
+def derivatives(
+    function: Callable[[Etas], Array], etas: Etas
+) -> tuple[Array, list[Array], dict[tuple[int, int], Array]]:
+    """A row-wise function's value, slopes, and negated second derivatives `(k, l)` for k ≥ l.
+
+    Forward mode keeps each row's NaNs to itself, so a mask on the outputs is enough.
+    """
+
+    def along(f: Callable[[Etas], Any], k: int, at: Etas) -> tuple[Any, Any]:
+        return jax.jvp(lambda eta: f([*at[:k], eta, *at[k + 1 :]]), (at[k],), (jnp.ones_like(at[k]),))
+
+    slopes, curvatures = [], {}
+    for k in range(len(etas)):
+        for other in range(k + 1):
+            (value, slope), (_, second) = along(lambda at, k=k: along(function, k, at), other, etas)  # type: ignore[misc]
+            curvatures[k, other] = -second
+        slopes.append(slope)
+    return value, slopes, curvatures
+
+
+def bind(family: Family, columns: Sequence[str], dtype: Any) -> Likelihood:
+    """Trace `family` for data with these further `columns`."""
+    tracer = _trace_once if family.builtin else _trace
+    return tracer(family, tuple(sorted(columns)), np.dtype(dtype))
+
+
+def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Likelihood:
+    forms = [form for name in family.parameters for form in forms_of(name)]
+    data = ["y", "weights", "dispersion", *columns]
+
+    def traced(what: str, hook: Hook | float, parameters: Sequence[str]) -> Program:
+        function = unwrapped(hook) if callable(hook) else lambda: hook
+        takes, offered = arguments_of(function), {*data, *parameters}
+        label = f"The {what} of the family {family.name}"
+        if missing := [name for name, required in takes.items() if required and name not in offered]:
+            raise ValueError(f"{label} takes {missing[0]!r}, but can use only: {', '.join(sorted(offered))}.")
+        example = {name: jax.ShapeDtypeStruct((), dtype) for name in takes if name in offered}
+        program = trace(
+            lambda given: jax.tree.map(lambda out: jnp.asarray(out, dtype), function(**given)), example, label
+        )
+        outputs = (
+            program.shapes if isinstance(program.shapes, tuple) and what == "start" else [program.shapes]
+        )
+        if any(getattr(out, "shape", None) != () for out in outputs):
+            raise ValueError(f"{label} must return one number for one row. Pass per-row data by columns=.")
+        return program
+
+    loglik = traced("log-likelihood", family.loglik, forms)
+    varies = {name: name in forms for name in loglik.arguments}
+    programs = {"loglik": loglik, "kernel": loglik.without_constant_terms(varies)}
+    for name in ("mean", "variance", "saturated"):
+        if callable(hook := getattr(family, name)):
+            programs[name] = traced(name, hook, forms)
+    first, *_ = family.parameters
+    starts = family.start if isinstance(family.start, Mapping) else {first: family.start}
+    for name, hook in starts.items():
+        if hook is not None:
+            programs[f"start {name}"] = traced("start", hook, [] if name == first else forms[:3])
+
+    links = tuple(family.links.values())
+    ordinary = family.builtin and family.name == "gaussian" and len(links) == 1
+    return Likelihood(
+        programs,
+        family.parameters,
+        links,
+        domain=links[0].domain(family.limits),
+        takes_weights="weights" in family.takes,
+        has_dispersion=family.has_dispersion,
+        least_squares=ordinary and links[0].name == "identity",
+        usually_concave=family.builtin and len(links) == 1,
+    )
+
+
+_trace_once = lru_cache(256)(_trace)

@@ -1,0 +1,1 @@
+"""Pure JAX building blocks that know nothing of statistics."""

@@ -1,0 +1,160 @@
+"""Users' functions as traced programs.
+
+A compile cache keyed on a function's identity goes stale when a global that the function reads
+changes. So each call traces afresh: the cache key is the traced program, and the arrays that the
+function captured travel as arguments.
+"""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
+
+
+class _Code:
+    """A jaxpr that compares by content."""
+
+    def __init__(self, jaxpr: Jaxpr, inputs: Any, outputs: Any) -> None:
+        self.jaxpr, self.inputs, self.outputs = jaxpr, inputs, outputs
+        self._key = (_content(jaxpr), inputs, outputs)
+        self._hash = hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, _Code) and self._key == other._key)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Program:
+    """A traced function of one pytree."""
+
+    captured: tuple[Any, ...]
+    code: _Code = field(metadata={"static": True})
+
+    def __call__(self, argument: Any) -> Any:
+        leaves = self.code.inputs.flatten_up_to(argument)
+        return self.code.outputs.unflatten(jax.core.eval_jaxpr(self.code.jaxpr, self.captured, *leaves))
+
+    @property
+    def arguments(self) -> list[str]:
+        """The keys of the input, where that is a dict."""
+        return self.code.inputs.node_data()[1]
+
+    @property
+    def shapes(self) -> Any:
+        return self.code.outputs.unflatten([out.aval for out in self.code.jaxpr.outvars])
+
+    def without_constant_terms(self, varies: Any) -> "Program":
+        """The program less its additive terms that no input marked in `varies` reaches."""
+        jaxpr, _ = _drop_constants(self.code.jaxpr, jax.tree.leaves(varies))
+        return replace(self, code=_Code(jaxpr, self.code.inputs, self.code.outputs))
+
+
+def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function inside a `jax.jit`, whose own cache would hide a changed global."""
+    return inspect.unwrap(function, stop=lambda f: not isinstance(f, jax.stages.Wrapped))
+
+
+def trace(function: Callable[[Any], Any], example: Any, what: str) -> Program:
+    """Trace `function` at the shapes of `example`. `what` names it in errors."""
+    try:
+        closed, outputs = jax.make_jaxpr(lambda argument: function(argument), return_shape=True)(example)
+    except jax.errors.TracerBoolConversionError as error:
+        raise ValueError(
+            f"{what} uses a Python `if`, `and`, `or`, `min` or `max` on its arguments, which JAX cannot "
+            "trace. Write jnp.where(condition, a, b), `&`, `|`, jnp.minimum or jnp.maximum instead."
+        ) from error
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise ValueError(
+            f"{what} passes its arguments to NumPy, SciPy or `math`, which JAX cannot trace. Use "
+            "jax.numpy (jnp.exp, jnp.log) and jax.scipy instead."
+        ) from error
+    code = _Code(closed.jaxpr, jax.tree.structure(example), jax.tree.structure(outputs))
+    # A copy, so that results computed later still see the values of this call.
+    return Program(tuple(c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts), code)
+
+
+def _content(value: Any) -> Hashable:
+    """Everything in a jaxpr, or in one of its parameters, that bears on what it computes."""
+    if isinstance(value, ClosedJaxpr) and value.jaxpr is not value:
+        return _content(value.jaxpr), _content(value.consts)
+    if isinstance(value, Jaxpr):
+        numbers: dict[Var, int] = {}
+
+        def names(atoms: Any) -> Hashable:
+            return tuple(
+                (a.aval, _bytes(a.val) if isinstance(a, Literal) else numbers.setdefault(a, len(numbers)))
+                for a in atoms
+            )
+
+        inputs = names([*value.constvars, *value.invars])
+        body = tuple((e.primitive, names(e.invars), names(e.outvars), _settings(e)) for e in value.eqns)
+        return inputs, body, names(value.outvars), _content(getattr(value, "consts", ()))
+    if isinstance(value, tuple | list):
+        return tuple(map(_content, value))
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        return _bytes(value)
+    return value if isinstance(value, Hashable) else id(value)
+
+
+def _settings(equation: Any) -> Hashable:
+    settings = equation.params
+    if equation.primitive.name.startswith("custom_"):  # its rules are new objects in every trace
+        return _content(settings["call_jaxpr"]) if "call_jaxpr" in settings else id(equation)
+    return tuple((name, _content(value)) for name, value in settings.items())
+
+
+def _bytes(array: Any) -> bytes:
+    return np.asarray(array).tobytes()
+
+
+def _drop_constants(jaxpr: Jaxpr, varies: list[bool]) -> tuple[Jaxpr, list[bool]]:
+    """Zero the constant terms of the output. Also tells which inputs reach it only linearly."""
+    moving = {var for var, flag in zip(jaxpr.invars, varies, strict=True) if flag}
+    uses = Counter(atom for atom in jaxpr.outvars if isinstance(atom, Var))
+    for equation in jaxpr.eqns:
+        operands = [atom for atom in equation.invars if isinstance(atom, Var)]
+        uses.update(operands)
+        if moving.intersection(operands):
+            moving.update(equation.outvars)
+
+    linear = {var for var in jaxpr.outvars if isinstance(var, Var) and uses[var] == 1}
+    equations = []
+    for equation in reversed(jaxpr.eqns):
+        if len(equation.outvars) == 1 and equation.outvars[0] in linear:
+            flags = [isinstance(atom, Var) and atom in moving for atom in equation.invars]
+            equation, through = _pass_through(equation, flags)
+            linear.update(a for a, ok in zip(equation.invars, through, strict=True) if ok and uses[a] == 1)
+        equations.append(equation)
+    return jaxpr.replace(eqns=equations[::-1]), [var in linear for var in jaxpr.invars]
+
+
+def _pass_through(equation: Any, moving: list[bool]) -> tuple[Any, list[bool]]:
+    """The equation without constant terms, and the operands in which it is linear."""
+    name = equation.primitive.name
+    if name in ("add", "sub") and any(moving) and equation.outvars[0].aval.shape == ():
+        operands = [
+            atom if moves else Literal(np.zeros((), atom.aval.dtype), atom.aval)
+            for atom, moves in zip(equation.invars, moving, strict=True)
+        ]
+        return equation.replace(invars=operands), moving
+    if name == "jit":
+        closed = equation.params["jaxpr"]
+        inner, through = _drop_constants(closed.jaxpr, moving)
+        settings = {**equation.params, "jaxpr": ClosedJaxpr(inner, closed.consts)}
+        return equation.replace(params=settings), [a and b for a, b in zip(through, moving, strict=True)]
+    passes = (
+        name == "neg"
+        or (name == "mul" and sum(moving) == 1)
+        or (name == "div" and not moving[1])
+        or (name == "select_n" and not moving[0])
+    )
+    return equation, [passes and moves for moves in moving]

@@ -1,0 +1,41 @@
+"""The per-row data of a regression."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class Rows(NamedTuple):
+    y: Any
+    count: Any  # type: ignore[assignment]  # how often each row occurs; 0 leaves it out, as padding does
+    weights: Any  # None for 1
+    offsets: tuple[Any, ...]  # for each predictor; None for 0
+    columns: dict[str, Any]  # what else the family takes, `trials` included
+
+    @property
+    def usable(self) -> Any:
+        return self.count > 0
+
+    def values(self, dispersion: Array | float = 1.0) -> dict[str, Array]:
+        """The arguments of a family's functions, parameters aside."""
+        one = jnp.ones((), self.count.dtype)
+        weights = one if self.weights is None else self.weights
+        return {"y": self.y, "weights": weights, "dispersion": one * dispersion, **self.columns}
+
+    def counted(self, rows: Array | float) -> Array:
+        """Each row's value times its count, and 0 where it is left out, whatever it holds."""
+        return jnp.where(self.usable, self.count * rows, 0)
+
+    def total(self, rows: Array | float) -> Array:
+        return self.counted(rows).sum()
+
+    def complete(self) -> Any:
+        """Which rows have every input, and some weight. Works on NumPy and JAX arrays, batched or not."""
+        keep = self.usable
+        for leaf in jax.tree.leaves((self.y, self.offsets, self.columns)):
+            keep = keep & (leaf == leaf)
+        for size in (self.weights, self.columns.get("trials")):
+            keep = keep if size is None else keep & (size > 0)
+        return keep

@@ -1,0 +1,127 @@
+"""Where a regression starts: least squares on guesses from the data, one predictor after another."""
+
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlm.designs import Linear
+from jaxlm.families.likelihood import observed, precision
+from jaxlm.families.links import POSITIVE, PROBABILITY, REAL
+from jaxlm.numerics import linalg
+from jaxlm.objectives.base import Box
+
+if TYPE_CHECKING:
+    from jaxlm.objectives.regression import Regression
+
+
+def starting_point(model: "Regression", given: Array, box: Box) -> Array:
+    held = box.held | ~jnp.isnan(given)
+    base = box.clip(jnp.where(jnp.isnan(given), 0, given))
+
+    def fitted(coef: Array, k: int, target: Array, weights: Array) -> Array:
+        part, design, offset = model.slices[k], model.designs[k], model.rows.offsets[k]
+        if not isinstance(design, Linear):
+            return coef
+        target = target if offset is None else target - offset
+        found = _least_squares(model, design, target, weights, base[part], ~held[part])
+        return box.clip(coef.at[part].set(found))
+
+    def completed(coef: Array) -> Array:
+        guesses = {k: _further_guesses(model, k, coef) for k in range(1, len(model.designs))}
+        for k, (guess, *_) in guesses.items():
+            coef = fitted(coef, k, guess, jnp.ones_like(guess))
+        for k, (_, *others) in guesses.items():
+            coef = _best(model, [coef, *(fitted(coef, k, other, jnp.ones_like(other)) for other in others)])
+        return coef
+
+    candidates = [fitted(base, 0, *guess) for guess in _first_guesses(model)]
+    return _best(model, [completed(coef) for coef in candidates])
+
+
+def _least_squares(
+    model: "Regression", design: Linear, target: Array, weights: Array, base: Array, free: Array
+) -> Array:
+    gram = design.gram(model.rows.counted(weights))
+    right = design.score(model.rows.counted(weights * target)) - gram @ base
+    free &= linalg.diagonal(gram) > 0
+    if not model.least_squares:  # a ridge gives a start even where these rows leave columns dependent
+        gram *= 1 + 1e3 * jnp.finfo(gram.dtype).eps * jnp.eye(len(gram), dtype=gram.dtype)
+    return base + linalg.solve(linalg.cholesky(linalg.restrict(gram, free)), jnp.where(free, right, 0))
+
+
+def _best(model: "Regression", candidates: list[Array]) -> Array:
+    if len(candidates) == 1:
+        return candidates[0]
+    stacked = jnp.stack(candidates)
+    values = jax.vmap(lambda coef: model.value(model.predictors(coef)))(stacked)
+    return stacked[jnp.argmax(jnp.where(jnp.isfinite(values), values, -jnp.inf))]
+
+
+def _average(model: "Regression", rows: Array) -> Array:
+    return model.rows.total(rows) / model.rows.count.sum()
+
+
+def _first_guesses(model: "Regression") -> list[tuple[Array, Array]]:
+    """Targets for the first predictor, each with its weights."""
+    likelihood, values = model.likelihood, model.rows.values()
+    y, weights, link = observed(values), precision(values), likelihood.links[0]
+    if model.least_squares or model.is_curve:
+        return [(y, weights)]
+    guess = _inside(model, y)
+    eta = link.eta(guess)
+    slope = 1 / jax.jvp(link.eta, (guess,), (jnp.ones_like(guess),))[1]
+    if likelihood.knows("variance") and len(model.designs) == 1:
+        exact = {likelihood.parameters[0]: guess}
+        weights *= slope * (slope / likelihood.call("variance", {**values, **exact}, [eta]))
+    else:  # the weights that a canonical link would have
+        weights *= jnp.abs(slope)
+    # With a mean, this is one step of IRLS. Otherwise `y` need not be on the parameter's scale.
+    follows_y = likelihood.knows("mean") or (link.name == "log" and not _has_hook(model, 0))
+    guesses = [(eta + (y - guess) / slope if follows_y else eta, weights)]
+    if likelihood.has_edges:  # that step may leave the domain, where a constant cannot
+        guesses.append((link.eta(_average(model, guess)), weights))
+    elif not likelihood.knows("mean") and link.range == REAL:  # the family may apply a link of its own
+        guesses.append((jnp.zeros((), eta.dtype), weights))
+    return guesses
+
+
+def _has_hook(model: "Regression", k: int) -> bool:
+    return model.likelihood.knows(f"start {model.likelihood.parameters[k]}")
+
+
+def _inside(model: "Regression", y: Array) -> Array:
+    """Each row's guess at the first parameter, strictly inside its range."""
+    likelihood = model.likelihood
+    link = likelihood.links[0]
+    if _has_hook(model, 0):
+        return likelihood.call(f"start {likelihood.parameters[0]}", model.rows.values())
+    if link.range == PROBABILITY:
+        return jnp.where((y >= 0) & (y <= 1), (y + 0.5) / 2, 0.5)
+    if link.range == POSITIVE or likelihood.has_edges:
+        typical = _average(model, jnp.abs(y))
+        return 0.8 * jnp.abs(y) + 0.2 * jnp.where(typical > 0, typical, 1)
+    return y
+
+
+def _further_guesses(model: "Regression", k: int, coef: Array) -> list[Array]:
+    """Constant values for predictor `k`, given the first."""
+    likelihood, values, first = model.likelihood, model.rows.values(), model.predictors(coef)[:1]
+    link = likelihood.links[k]
+    neutral = jnp.asarray(0 if link.saturates else 1, coef.dtype)
+
+    def on_link_scale(value: Array) -> Array:
+        eta = link.eta(value if link.range == REAL else jnp.abs(value))
+        return jnp.where(jnp.isfinite(eta), eta, neutral)
+
+    if _has_hook(model, k):
+        guess = likelihood.call(f"start {likelihood.parameters[k]}", values, first)
+        top, bottom = guess if isinstance(guess, tuple) else (guess, jnp.ones_like(guess))
+        return [on_link_scale(model.rows.total(top) / model.rows.total(bottom))]
+    if link.range == PROBABILITY:
+        return [neutral]
+    # Either a scale, in the units of the response, or a shape, which has none.
+    residuals = observed(values) - likelihood.links[0].value(first[0])
+    weights = values["weights"] if likelihood.takes_weights else 1
+    return [on_link_scale(_average(model, jnp.abs(residuals) * jnp.sqrt(weights))), neutral]
