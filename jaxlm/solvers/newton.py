@@ -1,0 +1,151 @@
+"""Damped Newton as two pure functions over one problem's state, with one evaluation per step.
+
+`update` takes in the evaluation at `state.trial`; `propose` stops or picks the next trial. A rejected
+step is a change of state, not an inner loop, so any driver can run this and a batch stays in step.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlm.numerics import linalg
+from jaxlm.objectives import Box, Evaluation
+from jaxlm.solvers.status import DRIFTING, RUNNING, Status
+from jaxlm.solvers.stopping import Rules, has_converged, levels
+from jaxlm.solvers.trust_region import damped_step, length
+
+
+class State(NamedTuple):
+    coef: Array  # the best point so far
+    at: Evaluation  # its evaluation
+    trial: Array  # the point to evaluate next
+    promised: Array  # the gain that the quadratic model predicts there
+    full: Array  # whether the trial is a whole Newton step; after `update`, one that was accepted
+    newton: Array  # that whole step
+    decrement: Array
+    pivots: Array  # of the information: its size in each direction, whatever the coordinates
+    fading: Array  # how many steps in a row have shrunk a pivot
+    metric: Array  # the largest root curvature seen in each coefficient, which shapes the trust region
+    radius: Array
+    steps: Array
+    status: Array
+
+
+def init(start: Array, pivots: Array | None = None, wary: bool = False) -> State:
+    """`pivots` from a nearby point let the first evaluation converge. If `wary`, begin with short steps."""
+    zeros, zero = jnp.zeros_like(start), jnp.zeros((), start.dtype)
+    none = Evaluation(zero - jnp.inf, zeros, jnp.zeros((len(start),) * 2, start.dtype), zero + 1, zero, zero)
+    count = jnp.zeros((), jnp.int32)
+    return State(
+        coef=start,
+        at=none,
+        trial=start,
+        promised=zero,
+        full=jnp.ones((), bool),
+        newton=zeros,
+        decrement=zero + jnp.finfo(start.dtype).max,
+        pivots=zeros if pivots is None else pivots,
+        fading=count,
+        metric=zeros,
+        radius=zero + (jnp.nan if wary else jnp.inf),
+        steps=count,
+        status=count + RUNNING,
+    )
+
+
+def choose(condition: Array, this: Any, that: Any) -> Any:
+    return jax.tree.map(lambda a, b: jax.lax.select(condition, a, b), this, that)
+
+
+def movable(coef: Array, score: Array, box: Box) -> Array:
+    """The coefficients that are neither held nor pressed against a bound."""
+    return ~(((coef <= box.lower) & (score <= 0)) | ((coef >= box.upper) & (score >= 0)) | box.held)
+
+
+def update(state: State, found: Evaluation, rules: Rules) -> State:
+    step, level = state.trial - state.coef, levels(state.at, state.coef, rules)
+    gain, promised = found.value - state.at.value, state.promised
+    finite = jnp.isfinite(found.value + jnp.sum(found.score + linalg.diagonal(found.information)))
+    first = state.steps == 0
+    # Near the top, values drown in rounding. The slope along the step does not.
+    drowned = (promised <= level.noise) & (gain >= -level.noise)
+    levelled = jnp.abs(jnp.sum(found.score * step)) <= 0.1 * jnp.sum(state.at.score * step)
+    trusted = first | drowned | (state.full & levelled & (promised <= level.unit) & (gain >= -level.unit))
+    accept = finite & (trusted | ((promised > 0) & (gain > 1e-4 * promised)))
+
+    size, ratio = length(state.metric * step), jnp.where(trusted, 1, gain / promised)
+    grown = jnp.where(ratio > 0.75, jnp.maximum(state.radius, 2 * size), state.radius)
+    shrunk = size * jnp.where(accept, 0.5, jnp.where(finite, 0.25, 0.1))
+    return state._replace(
+        coef=jnp.where(accept, state.trial, state.coef),
+        at=choose(accept, found, state.at),
+        full=state.full & accept,
+        radius=jnp.where(accept & (ratio > 0.25), grown, shrunk),
+        steps=state.steps + 1,
+    )
+
+
+def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State:
+    coef, at, level = state.coef, state.at, levels(state.at, state.coef, rules)
+    eps = jnp.finfo(coef.dtype).eps
+    free = movable(coef, at.score, box)
+    score, information = jnp.where(free, at.score, 0), linalg.restrict(at.information, free)
+    factor, diagonal = linalg.cholesky(information), linalg.diagonal(information)
+    pivots = linalg.diagonal(factor) ** 2
+    definite = jnp.all(pivots > 16 * eps * diagonal)
+    newton = linalg.solve(factor, score)
+    decrement = jnp.sum(score * newton)
+
+    metric = jnp.maximum(state.metric, jnp.sqrt(jnp.abs(linalg.diagonal(at.information))))
+    scale = jnp.where(free & (metric > 0), metric, 1)
+    steepness, extent = length(score / scale), length(jnp.where(free, scale * coef, 0))
+    radius = jnp.where(jnp.isnan(state.radius), jnp.where(extent > 0, extent, jnp.inf), state.radius)
+    radius = jnp.where(jnp.isinf(radius) & ~definite, steepness, radius)
+    fits = definite & (length(scale * newton) <= 1.1 * radius)
+    running = (state.status == RUNNING) & jnp.isfinite(at.value)
+    step = jnp.where(fits, newton, damped_step(information, score, scale, radius, running & ~fits))
+    if stride is not None:
+        step /= jnp.maximum(1, jnp.max(jnp.abs(step) / stride))
+    trial = box.clip(coef + step)
+    full = fits & jnp.all(trial == coef + newton)
+    step = trial - coef
+    promised = jnp.sum(step * (score - jnp.sum(information * step[None, :], axis=1) / 2))
+
+    ratios = pivots / state.pivots
+    fading = jnp.where(state.full, jnp.where(jnp.min(ratios) < 0.6, state.fading + 1, 0), state.fading)
+    change = jnp.max(jnp.abs(ratios - 1))
+    converged = definite & state.full & has_converged(decrement, state.decrement, change, level, rules)
+    status = jnp.full((), RUNNING, jnp.int32)
+    for condition, outcome in (  # the last that holds decides
+        (state.steps >= rules.max_iter, Status.NOT_CONVERGED),
+        (~full & ~(radius > eps * (extent + jnp.sqrt(level.unit))), Status.NOT_CONVERGED),
+        (~definite & (steepness**2 <= level.enough), Status.NOT_IDENTIFIED),
+        (definite & (fading >= 3) & (decrement <= rules.drift * level.unit), DRIFTING),
+        (converged, Status.CONVERGED),
+        ((rules.fragile > 0) & ~jnp.all(pivots > rules.fragile * diagonal), Status.NOT_IDENTIFIED),
+        (~jnp.isfinite(at.value), Status.NOT_CONVERGED),
+    ):
+        status = jnp.where(condition, int(outcome), status)
+    newton = jnp.where(definite, newton, state.newton)
+    return State(
+        coef,
+        at,
+        trial,
+        promised,
+        full,
+        newton,
+        decrement,
+        pivots,
+        fading,
+        metric,
+        radius,
+        state.steps,
+        status,
+    )
+
+
+def advance(state: State, found: Evaluation, box: Box, stride: Array | None, rules: Rules) -> State:
+    """One step. A problem that has stopped stays as it is, however long its neighbours take."""
+    return choose(state.status == RUNNING, propose(update(state, found, rules), box, stride, rules), state)

@@ -1,0 +1,105 @@
+"""From a start to an outcome: the sequences of Newton runs that suit each kind of problem."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlm.numerics import linalg
+from jaxlm.numerics.mapping import exceeds_share
+from jaxlm.objectives import Box, Evaluation, Objective, Regression
+from jaxlm.solvers import newton
+from jaxlm.solvers.first_order import descend
+from jaxlm.solvers.status import RUNNING, Status
+from jaxlm.solvers.stopping import Rules
+
+Evaluate = Callable[[Array], Evaluation]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The choices that change the compiled program."""
+
+    optimizer: Any = "newton"
+    one_step: bool = False  # least squares without bounds: the start is the answer, and one step checks it
+
+
+class Outcome(NamedTuple):
+    coef: Any
+    cov: Any  # the inverse information, with zeros for coefficients that are held or at a bound
+    status: Any
+    steps: Any
+    value: Any
+    nobs: Any
+    spread: Any
+    newton: Any  # the last Newton step, which points along a drift
+    inflation: Any  # the largest variance inflation factor: rounding errors grew by as much
+
+
+def maximize(objective: Objective, given: Array, box: Box, rules: Rules, plan: Plan) -> Outcome:
+    """Maximize one problem from `given`, whose NaN entries the objective fills in."""
+    start = objective.start(given, box)
+    if plan.one_step:
+        return _check_step(objective.evaluate(start), start, box)
+    run = partial(iterate, box=box, stride=objective.stride())
+    steps, state = jnp.zeros((), jnp.int32), newton.init(start)
+    if plan.optimizer != "newton":
+        start, steps = descend(objective, start, box, plan.optimizer, rules)
+        # Newton may only confirm: the radius is a tenth of a standard error.
+        at = objective.evaluate(start)
+        state = newton.init(start)._replace(radius=0.1 * jnp.sqrt(at.spread / at.nobs + 1e-20 * at.magnitude))
+        rules = rules._replace(max_iter=jnp.minimum(rules.max_iter, 5), stragglers=0)
+    elif isinstance(objective, Regression) and objective.is_curve:
+        # Gauss-Newton finds the basin from far away; the exact Hessian then finishes and checks.
+        rough = rules._replace(tol=jnp.maximum(rules.tol, 1e-2), drift=0 * rules.drift)
+        state = run(partial(objective.evaluate, gauss_newton=True), newton.init(start, wary=True), rough)
+        steps, left_running = state.steps, state.status == RUNNING
+        state = newton.init(jnp.where(state.status == Status.CONVERGED, state.trial, state.coef), wary=True)
+        state = state._replace(status=jnp.where(left_running, Status.NOT_CONVERGED, state.status))
+        state = run(objective.evaluate, state, rules._replace(max_iter=rules.max_iter - steps))
+        found = conclude(state, state.at.information, box)
+        return found._replace(
+            steps=steps + found.steps, status=jnp.where(left_running, RUNNING, found.status)
+        )
+    state = run(objective.evaluate, state, rules)
+    found = conclude(state, objective.reported(state.at, state.coef), box)
+    return found._replace(steps=steps + found.steps)
+
+
+def iterate(
+    evaluate: Evaluate, state: newton.State, rules: Rules, box: Box, stride: Array | None
+) -> newton.State:
+    """Run Newton on the device."""
+
+    def unfinished(state: newton.State) -> Array:
+        return exceeds_share(state.status == RUNNING, rules.stragglers)
+
+    return jax.lax.while_loop(
+        unfinished, lambda state: newton.advance(state, evaluate(state.trial), box, stride, rules), state
+    )
+
+
+def conclude(state: newton.State, information: Array, box: Box) -> Outcome:
+    at = state.at
+    cov = linalg.restricted_inverse(information, newton.movable(state.coef, at.score, box))
+    coef = jnp.where(state.status == Status.CONVERGED, box.clip(state.coef + state.newton), state.coef)
+    inflation = jnp.max(linalg.diagonal(cov) * linalg.diagonal(information))
+    return Outcome(
+        coef, cov, state.status, state.steps, at.value, at.nobs, at.spread, state.newton, inflation
+    )
+
+
+def _check_step(at: Evaluation, start: Array, box: Box) -> Outcome:
+    cov = linalg.restricted_inverse(at.information, ~box.held)
+    step = at.score @ cov
+    inflation = jnp.max(linalg.diagonal(cov) * linalg.diagonal(at.information))
+    checked = jnp.isfinite(at.value + inflation + step.sum())
+    status = jnp.where(checked, Status.CONVERGED, Status.NOT_IDENTIFIED).astype(jnp.int32)
+    spread = jnp.maximum(at.spread - jnp.sum(step * at.score), 0)
+    return Outcome(
+        start + step, cov, status, jnp.ones_like(status), at.value, at.nobs, spread, step, inflation
+    )

@@ -1,0 +1,93 @@
+"""One problem with many rows: most of the way on a sample, and the exact information only at the end."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlm.designs import Dense
+from jaxlm.objectives import Box, Evaluation, Regression
+from jaxlm.solvers import newton
+from jaxlm.solvers.plans import Evaluate, Outcome, conclude, iterate
+from jaxlm.solvers.status import RUNNING, Status
+from jaxlm.solvers.stopping import Rules
+
+Driver = Callable[[Evaluate, newton.State, Rules, Box, Array | None], newton.State]
+_ROWS_PER_COEFFICIENT = 200  # with as many, a step on the sample's curvature gains about a digit
+
+
+class Sketch(NamedTuple):
+    """What a sample of the rows tells about the whole."""
+
+    state: newton.State  # at the sample's maximum; or at its start, and stopped, if it has none
+    curvature: Array  # the information of an average row
+    stride: Array | None
+
+
+def sample_size(rows: int, width: int) -> int:
+    return max(rows // 16, min(rows // 4, _ROWS_PER_COEFFICIENT * width))
+
+
+def sample_rows(rows: int, size: int, xp: Any = np) -> Any:
+    """One row from each of `size` equal stretches, at places that no order or period lines up with."""
+    index, stretch, longer = xp.arange(size), *divmod(rows, size)
+    jitter = (index % 1597 * 987 % 1597) * stretch // 1597  # Fibonacci numbers spread it evenly
+    return index * stretch + xp.minimum(index, longer) + jitter
+
+
+def borrows_curvature(model: Regression, rows: int) -> bool:
+    """Whether the information costs enough, and a sample's is good enough, to step without it."""
+    wide = isinstance(model.designs[0], Dense) and model.width >= 16
+    return wide and rows >= 4 * _ROWS_PER_COEFFICIENT * model.width
+
+
+def sketch(sample: Regression, given: Array, box: Box, rules: Rules) -> Sketch:
+    start, stride = sample.start(given, box), sample.stride()
+    rough = rules._replace(tol=jnp.maximum(rules.tol, 1e-2), max_iter=jnp.minimum(rules.max_iter, 20))
+    end = iterate(sample.evaluate, newton.init(start), rough, box, stride)
+    found = end.status == Status.CONVERGED
+    state = newton.init(jnp.where(found, end.trial, jnp.where(jnp.isfinite(start), start, 0)))
+    state = state._replace(status=jnp.where(found, RUNNING, end.status))
+    return Sketch(state, end.at.information / end.at.nobs, stride)
+
+
+def without_information(model: Regression, coef: Array) -> Evaluation:
+    """An evaluation from which the compiler drops the costly part."""
+    at = model.evaluate(coef)
+    return at._replace(information=jnp.zeros_like(at.value))
+
+
+def finish(
+    drive: Driver, exact: Evaluate, cheap: Evaluate | None, known: Sketch, box: Box, rules: Rules
+) -> Outcome:
+    """Maximize over all rows. `cheap` evaluates them without the information, if that pays."""
+    state = known.state
+    if cheap is not None:
+
+        def borrowed(coef: Array) -> Evaluation:
+            at = cheap(coef)
+            return at._replace(information=known.curvature * at.nobs)
+
+        # The step that follows the last of these evaluations gains the remaining digits.
+        state = drive(borrowed, state, _approach(rules), box, known.stride)
+    state = drive(exact, _resume(state), rules, box, known.stride)
+    return _conclude(state, box)
+
+
+@jax.jit
+def _approach(rules: Rules) -> Rules:
+    return rules._replace(tol=300 * rules.tol, max_iter=jnp.minimum(rules.max_iter, 10))
+
+
+@jax.jit
+def _resume(state: newton.State) -> newton.State:
+    arrived = state.status == Status.CONVERGED
+    return newton.init(jnp.where(arrived, state.trial, state.coef), jnp.where(arrived, state.pivots, 0))
+
+
+@jax.jit
+def _conclude(state: newton.State, box: Box) -> Outcome:
+    return conclude(state, state.at.information, box)
