@@ -1,0 +1,101 @@
+"""Host-side handling of batched arrays, whose leading axis has one entry if the problems share them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+Tree = TypeVar("Tree")
+_ALIGNMENT = 64  # bytes; XLA reads a host buffer in place only if it is aligned so
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`array[index]`, not yet built: problems can be chosen or repeated without copying their data."""
+
+    array: Any
+    index: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.index), *self.array.shape[1:])
+
+    @property
+    def dtype(self) -> Any:
+        return self.array.dtype
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.array[self.index[index]]
+
+
+def select(leaf: Any, index: np.ndarray) -> Any:
+    """Like `take` on one array, but without a copy."""
+    if leaf.shape[0] == 1:
+        return leaf
+    if len(index) == 1:
+        return leaf[int(index[0]) : int(index[0]) + 1]
+    return Selection(leaf.array, leaf.index[index]) if isinstance(leaf, Selection) else Selection(leaf, index)
+
+
+def take(tree: Tree, index: Any) -> Tree:
+    """Some of the problems. What they share stays shared."""
+    return jax.tree.map(lambda leaf: leaf if leaf.shape[0] == 1 else leaf[index], tree)
+
+
+def put(tree: Tree, index: Any, part: Tree, size: int) -> Tree:
+    """A copy of `tree` with `part` in place of some of its `size` problems."""
+
+    def replaced(leaf: np.ndarray, new: np.ndarray) -> np.ndarray:
+        whole = np.array(np.broadcast_to(leaf, (size, *leaf.shape[1:])), order="C")
+        whole[index] = new
+        return whole
+
+    return jax.tree.map(replaced, tree, part)
+
+
+def to_host(tree: Tree) -> Tree:
+    return jax.tree.map(np.asarray, tree)
+
+
+def bucket(size: int, per_doubling: float) -> int:
+    """The next of a few standard sizes, so that a new size seldom needs a new compilation."""
+    doublings = math.ceil(math.log2(max(size, 1)))
+    if per_doubling < 1:
+        step = round(1 / per_doubling)
+        return 2 ** (-(-doublings // step) * step)
+    unit = max(1, 2**doublings // (2 * int(per_doubling)))
+    return -(-size // unit) * unit
+
+
+def padded(leaf: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    """`leaf` with zeros after it on every axis but the first, on which its last problem repeats."""
+    if isinstance(leaf, jax.Array):
+        if leaf.shape == shape:
+            return leaf
+        extra = [(0, new - old) for new, old in zip(shape, leaf.shape, strict=True)]
+        wide = jax.numpy.pad(leaf, [(0, 0), *extra[1:]])
+        return jax.numpy.pad(wide, [extra[0], *[(0, 0)] * (leaf.ndim - 1)], mode="edge")
+    if leaf.shape == shape and leaf.dtype == dtype and leaf.flags.c_contiguous:
+        return leaf
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.__array_interface__["data"][0] % _ALIGNMENT
+    out = raw[start : start + size].view(dtype).reshape(shape)
+    out[tuple(map(slice, leaf.shape))] = leaf
+    for axis in range(1, leaf.ndim):
+        if leaf.shape[axis] < shape[axis]:
+            out[(*[slice(None)] * axis, slice(leaf.shape[axis], None))] = 0
+    if len(leaf) < shape[0]:
+        out[len(leaf) :] = out[len(leaf) - 1]
+    return out
+
+
+def apply(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Each problem's matrix times its vector."""
+    return vector @ matrix[0].T if len(matrix) == 1 else (matrix @ vector[..., None])[..., 0]
+
+
+def diagonals(matrix: np.ndarray) -> np.ndarray:
+    return np.diagonal(matrix, axis1=-2, axis2=-1)

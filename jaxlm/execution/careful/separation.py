@@ -1,0 +1,101 @@
+"""Separation and its kin: directions in which the likelihood rises for ever.
+
+A row is open if its likelihood never falls as its predictor goes to one of the infinities. A direction
+that moves some open rows their way, and no other row at all, proves that there is no finite maximum.
+"""
+
+import numpy as np
+
+from jaxlm.execution import coordinates
+from jaxlm.execution.arrays import apply, take
+from jaxlm.execution.careful.case import Attempt, Case
+
+_PROBES = (30.0, 300.0, 1e9, 1e100)  # how far η is moved to see whether a row's likelihood turns back
+_MOST_CONSTRAINTS = 2000  # in a linear program; with more, only rows that are fitted almost perfectly
+
+
+def open_sides(case: Case, etas: list[np.ndarray]) -> np.ndarray:
+    """For each row, the sign of the infinity to which it is open, or 0."""
+    value, (slope, *_), _ = case.row_terms(etas)
+    side = np.where(slope != 0, np.sign(slope), np.sign(etas[0]))
+    is_open = np.array(case.model.rows.usable)
+    for distance in _PROBES:
+        far, (far_slope, *_), _ = case.row_terms([etas[0] + side * distance, *etas[1:]])
+        falls = (side * far_slope < 0) | (far < value - 1e-9 * np.abs(value))
+        # Where the link leaves a domain, NaN marks its edge. Elsewhere it is only an overflow.
+        is_open &= ~(falls | (np.isnan(far) & case.model.likelihood.has_edges))
+    return side * is_open
+
+
+def moved_rows(case: Case, attempt: Attempt, k: int, guess: np.ndarray) -> np.ndarray:
+    """The sign in which `guess` moves each row that is not yet at a limit, or 0 if it hardly does."""
+    move = case.times(k, guess) * (case.model.rows.usable & (case.pins(attempt, k) == 0))
+    return np.sign(move) * (np.abs(move) > 0.02 * np.minimum(1, np.abs(move).max(axis=1, keepdims=True)))
+
+
+def extended(
+    case: Case, attempt: Attempt, k: int, sides: np.ndarray, guess: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which problems have a direction near `guess` that moves exactly the rows of `sides`, their way.
+
+    Also gives that direction, joined with the attempt's own.
+    """
+    part, pins = case.model.slices[k], case.pins(attempt, k)
+    rest = case.model.rows.usable & (pins == 0) & (sides == 0)
+    new = np.zeros_like(guess)
+    new[:, part] = apply(case.analyse_one(k, rest).null, guess[:, part])
+    move = case.times(k, new)
+    sizes = coordinates.times(case.model.designs[k].map_numbers(np.abs), np.abs(new[:, part]))  # type: ignore[arg-type]
+    proved = sides.any(axis=1) & ((sides == 0) | (sides * move > 1e-13 * sizes)).all(axis=1)
+    proved &= ~(((new > 0) & np.isfinite(case.box.upper)) | ((new < 0) & np.isfinite(case.box.lower))).any(
+        axis=1
+    )
+    least = np.where(sides != 0, np.abs(move), np.inf).min(axis=1, keepdims=True)
+    # The earlier direction must still prevail in its own rows.
+    direction = np.array(np.broadcast_to(attempt.direction, new.shape))
+    direction[:, part] *= 1 + np.abs(move * pins).max(axis=1, keepdims=True) / least
+    return proved, np.where(proved[:, None], direction + new / least, attempt.direction)
+
+
+def by_linear_program(case: Case, attempt: Attempt, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each problem, the most open rows that one direction can move, and that direction."""
+    part = case.model.slices[0]
+    moved, guess = np.zeros_like(sides), np.zeros((case.size, case.model.width))
+    active = case.model.rows.usable & (case.pins(attempt, 0) == 0)
+    sides = sides * active
+    if (sides != 0).sum(axis=1).max() > _MOST_CONSTRAINTS:
+        slope = np.abs(case.row_terms(case.predictors(attempt))[1][0])
+        sides = sides * (slope < 1e-6 * np.maximum(slope.max(axis=1, keepdims=True), 1))
+    null = case.analyse_one(0, active & (sides == 0)).null
+    for i in np.flatnonzero(sides.any(axis=1) & null.any(axis=(1, 2))):
+        one, rows = take(case, [i]), np.flatnonzero(sides[i])
+        vectors = null[i][:, null[i].any(axis=0)]
+        design = one.model.designs[0].map_rows(lambda leaf, rows=rows: leaf[:, rows])  # type: ignore[misc]
+        gains = sides[i, rows, None] * coordinates.times(design, vectors.T).T  # type: ignore[arg-type]
+        upper, lower = np.isfinite(one.box.upper[0, part]), np.isfinite(one.box.lower[0, part])
+        found, shares = _most_rows(gains, np.concatenate([vectors[upper], -vectors[lower]]))
+        moved[i, rows], guess[i, part] = sides[i, rows] * found, vectors @ shares
+    return moved, guess
+
+
+def _most_rows(gains: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The x with gains @ x ≥ 0 and bounds @ x ≤ 0 that makes the most gains positive, and which those are."""
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    scale = np.linalg.norm(gains, axis=0)
+    scale[scale == 0] = 1
+    _, spectrum, axes = np.linalg.svd(gains / scale, full_matrices=False)
+    seen = spectrum > 1e-13 * spectrum[0]
+    to_x = (axes[seen] / spectrum[seen, None] / scale).T  # orthonormal gains suit the solver's tolerances
+    gains = gains @ to_x
+    gains /= np.maximum(np.linalg.norm(gains, axis=1, keepdims=True), 1e-300)
+    n, width = gains.shape
+    result = linprog(
+        np.r_[np.zeros(width), -np.ones(n)],
+        A_ub=sparse.block_array([[-gains, sparse.eye_array(n)], [bounds @ to_x, None]]),
+        b_ub=np.zeros(n + len(bounds)),
+        bounds=[(None, None)] * width + [(0, 1)] * n,
+    )
+    x = result.x if result.success else np.zeros(width + n)
+    return x[width:] > 0.5, to_x @ x[:width]

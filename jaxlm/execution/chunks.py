@@ -1,0 +1,70 @@
+"""How much of a batch goes to the device at once, and in what shape."""
+
+import math
+from functools import cache
+from typing import Any
+
+import jax
+
+from jaxlm.designs import Augmented, Dense
+from jaxlm.execution.arrays import bucket
+from jaxlm.objectives import Objective, Regression
+
+SMALL = 2**17  # entries of data; a smaller job is padded freely and compiled cheaply
+_CPU_CHUNK = 2**18  # entries in a chunk's working set, so that it stays in the cache
+_CPU_BLOCK = 2**19  # likewise for a block of one problem's rows
+
+
+def row_entries(model: Regression) -> int:
+    """The numbers that the designs store for one row."""
+    return 1 + sum(a.shape[2] if len(a.shape) > 2 else 1 for d in model.designs for a in d.arrays())
+
+
+def padded_rows(rows: int, problems: int, entries: int) -> int:
+    """The larger the job, the less padding it gets."""
+    if problems * rows * entries <= SMALL:
+        return max(bucket(rows, 0.5), 1024 if problems == 1 else 16)
+    return max(bucket(rows, 4), 8)
+
+
+def lanes(objective: Objective, rows: int, problems: int, device: Any, grouped: bool) -> int:
+    """How many problems a chunk holds."""
+    square = objective.width**2
+    if isinstance(objective, Regression):
+        entries = rows * (2 + len(objective.designs) ** 2)
+        for design in objective.designs:
+            dense = design.controls if isinstance(design, Augmented) else design
+            if not grouped and objective.shares_information:
+                square = 0
+            elif grouped or not (isinstance(dense, Dense) and dense.pairs_up):
+                entries += rows * design.width
+    else:
+        entries = max((math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(objective)), default=1) * 4
+    entries += 3 * square
+    most = _budget(device) // entries
+    if (
+        device.platform == "cpu"
+    ):  # a shared matrix is read once for each chunk, so keep some problems together
+        most = max(most, min(64, 2**23 // entries))
+    return min(2 ** max(most, 1).bit_length() // 2, bucket(problems, 0.25 if entries < 2**12 else 1))
+
+
+def block_rows(model: Regression, device: Any) -> int:
+    """How many rows of a tall problem go to the device at once."""
+    budget = _CPU_BLOCK if device.platform == "cpu" else _budget(device)
+    return bucket(max(budget // (2 * row_entries(model)), 4 * model.width), 1)
+
+
+def is_tall(model: Regression, rows: int, device: Any) -> bool:
+    """Whether a problem is best read in blocks of rows."""
+    if model.is_curve or rows < 16 * model.width:
+        return False
+    return rows >= 4 * block_rows(model, device)
+
+
+@cache
+def _budget(device: Any) -> int:
+    if device.platform == "cpu":
+        return _CPU_CHUNK
+    # Several chunks are under way at once, each with temporaries.
+    return min(2**26, (device.memory_stats() or {}).get("bytes_limit", 2**33) // 8 // 64)

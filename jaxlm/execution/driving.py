@@ -1,0 +1,78 @@
+"""Runs the solver on a batch: whole problems in chunks, or a tall problem's rows in blocks."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlm.execution.arrays import bucket, put, take, to_host
+from jaxlm.execution.batch import Batch
+from jaxlm.execution.widening import Widened
+from jaxlm.numerics.mapping import shared
+from jaxlm.objectives import Box, Evaluation, Firth, Regression
+from jaxlm.solvers import RUNNING, Outcome, Plan, Rules, maximize, newton, tall
+from jaxlm.solvers.plans import Evaluate
+
+_STRAGGLERS = 1 / 32  # a chunk stops once no more than this share of it is still running
+_SHARED_COV = Outcome(*(None if name == "cov" else 0 for name in Outcome._fields))
+_advance = jax.jit(newton.advance)
+
+
+def optimize(batch: Batch, start: np.ndarray, box: Box, rules: Rules, optimizer: Any) -> Outcome:
+    model = batch.objective
+    if batch.is_tall and optimizer == "newton" and not isinstance(model, Firth):
+        parts = [
+            _in_blocks(batch.select(index), *take((start, box), index), rules)
+            for index in np.arange(batch.size)[:, None]
+        ]
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *parts)
+
+    linear = isinstance(model, Regression) and model.least_squares and optimizer == "newton"
+    one_step = linear and bool(np.isnan(start).all() and (box.held | np.isinf(box).all(axis=0)).all())
+    plan = Plan(optimizer, one_step)
+    if wide := Widened.of(batch):
+        start, box = wide.vector(start), Box(*map(wide.vector, box))
+        found = wide.batch.map(maximize, start, box, shared(rules), plan=plan)
+        coef, step = wide.narrow(found.coef), wide.narrow(found.newton)
+        return found._replace(coef=coef, newton=step, cov=wide.narrow(wide.narrow(found.cov).mT))
+
+    one_cov = one_step and model.shares_information and not batch.groups and len(box.lower) == 1
+    eager = rules._replace(stragglers=np.float64(_STRAGGLERS if batch.size >= 1024 else 0))
+    found = batch.map(maximize, start, box, shared(eager), plan=plan, out_axes=_SHARED_COV if one_cov else 0)
+    left = np.flatnonzero(found.status == RUNNING)
+    if left.size:  # they begin again, so that no result depends on a problem's neighbours
+        left = left.repeat(2) if left.size == 1 else left
+        late = batch.select(left).map(maximize, *take((start, box), left), shared(rules), plan=plan)
+        found = put(found, left, late, batch.size)
+    return found
+
+
+def drive_from_host(
+    evaluate: Evaluate, state: newton.State, rules: Rules, box: Box, stride: Any
+) -> newton.State:
+    """Run Newton from Python, for evaluations that no one compiled program can hold."""
+    while int(state.status) == RUNNING:
+        state = _advance(state, evaluate(np.asarray(state.trial)), box, stride, rules)  # type: ignore[arg-type]
+    return state
+
+
+def _in_blocks(batch: Batch, start: np.ndarray, box: Box, rules: Rules) -> Outcome:
+    model, batch = batch.objective, replace(batch, peers=0)
+    rows = tall.sample_rows(batch.length, bucket(tall.sample_size(batch.length, model.width), 4))
+    sample = Batch(model.map_rows(lambda leaf: leaf.take(rows, axis=1)), 1, batch.device)
+    known = _only(sample.map(tall.sketch, start, box, shared(rules)))
+
+    def total(function: Any, coef: np.ndarray) -> Evaluation:
+        return _only(batch.sum(function, coef[None]))
+
+    cheap = partial(total, tall.without_information) if tall.borrows_curvature(model, batch.length) else None
+    with jax.default_device(batch.device):
+        return to_host(
+            tall.finish(drive_from_host, partial(total, Regression.evaluate), cheap, known, _only(box), rules)
+        )
+
+
+def _only(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[0], tree)

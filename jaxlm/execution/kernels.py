@@ -1,0 +1,40 @@
+"""Compiles a function of one problem for a chunk of them."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxlm.numerics.mapping import per_problem
+from jaxlm.objectives import Objective, Regression
+
+_EFFORTS: dict[str, dict[str, Any]] = {
+    # A small job is over long before its compilation would be.
+    "quick": {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False},
+    "full": {"xla_cpu_prefer_vector_width": 512},
+    "default": {},
+}
+
+
+@lru_cache(512)
+def kernel(
+    function: Callable[..., Any], static: tuple[tuple[str, Any], ...], effort: str, out_axes: Any = 0
+) -> Callable[..., Any]:
+    """`function(objective, *arguments, **static)` for each problem. Every array has a batch axis."""
+
+    def on_chunk(objective: Objective, *arguments: Any) -> Any:
+        return on_batch(partial(function, **dict(static)), objective, *arguments, out_axes=out_axes)
+
+    on_chunk.__name__ = function.__name__
+    return jax.jit(on_chunk, compiler_options=_EFFORTS[effort])
+
+
+def on_batch(function: Callable[..., Any], objective: Objective, *arguments: Any, out_axes: Any = 0) -> Any:
+    if isinstance(objective, Regression):  # numbers may have travelled in a narrow type
+        objective = objective.map_numbers(lambda leaf: leaf.astype(jnp.result_type(float)))
+    objective = objective.guarded()
+    if any(leaf.shape[0] > 1 for leaf in jax.tree.leaves((objective, arguments))):
+        objective = objective.for_batch()
+    return per_problem(function, objective, *arguments, out_axes=out_axes)

@@ -1,0 +1,65 @@
+"""JAX's settings during a call, and the threads that a call uses."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@contextmanager
+def precise() -> Iterator[None]:
+    """Float64, with NaN and infinity as ordinary values, for this thread and this block alone."""
+    with (
+        jax.enable_x64(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        np.errstate(all="ignore"),
+    ):
+        yield
+
+
+def default_device() -> Any:
+    chosen = jax.default_device.value
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)[0]
+    return chosen
+
+
+def workers(device: Any) -> int:
+    """On a CPU each thread computes. An accelerator needs a few, so that copies overlap its work."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, 16 if device.platform == "cpu" else 6)
+
+
+def in_parallel(function: Callable[[Item], Result], items: Iterable[Item], device: Any) -> Iterator[Result]:
+    """`map` on threads. Only a few items are under way at once, so memory stays flat and Ctrl-C acts soon."""
+
+    def scoped(item: Item) -> Result:
+        with precise(), jax.default_device(device):
+            return function(item)
+
+    if isinstance(items, list) and len(items) == 1:
+        yield scoped(items[0])
+        return
+    count = workers(device)
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(count, "jaxlm")
+    try:
+        for item in items:
+            pending.append(pool.submit(scoped, item))
+            if len(pending) > 2 * count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,43 @@
+"""Notices when the caller changes an array that a fit still refers to."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import xxhash
+
+from jaxlm.execution.arrays import Selection
+
+COPIED = 2**18  # bytes; entry points copy smaller arrays, which is cheaper than watching them
+
+
+@dataclass(frozen=True)
+class Watch:
+    arrays: tuple[np.ndarray, ...] = ()
+    digests: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, tree: Any) -> "Watch":
+        leaves = (leaf.array if isinstance(leaf, Selection) else leaf for leaf in jax.tree.leaves(tree))
+        arrays = tuple(leaf for leaf in leaves if isinstance(leaf, np.ndarray) and leaf.nbytes > COPIED)
+        return cls(arrays, tuple(map(_digest, arrays)))
+
+    def check(self) -> None:
+        if tuple(map(_digest, self.arrays)) != self.digests:
+            raise ValueError(
+                "The data has changed since this fit, which needs it for this result. Fit again, and pass "
+                "a copy of any array that you will change."
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.check()
+        return Watch, ()  # an unpickled fit has arrays of its own
+
+
+def _digest(array: np.ndarray) -> int:
+    array = array.transpose(np.argsort(array.strides)[::-1]).squeeze()  # as it lies in memory
+    digest, step = xxhash.xxh3_64(), max(1, 2**20 * len(array) // array.size)
+    for first in range(0, len(array), step):
+        digest.update(np.ascontiguousarray(array[first : first + step]).data)
+    return digest.intdigest()
