@@ -1,0 +1,72 @@
+"""Least squares in closed form. It shares no arithmetic with the optimizer, so each checks the other."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlm.inputs.arrays import as_matrix, as_numbers, as_rows, batch_shape
+
+
+class LeastSquares(NamedTuple):
+    coef: np.ndarray
+    se: np.ndarray
+    cov: np.ndarray  # with the variance estimated as RSS / (n − p)
+
+
+def closed_form(X: Any, y: Any, *, weights: Any = None, error_cov: Any = None) -> LeastSquares:
+    """The solution of the normal equations XᵀΣ⁻¹X · coef = XᵀΣ⁻¹y, batched as in `fit_arrays`.
+
+    Σ is the identity, the inverse of `weights`, or `error_cov`. Rows with a NaN are left out. X must
+    have full rank. It is solved by the singular value decomposition, since XᵀX would halve the digits.
+    """
+    X = np.asarray(as_matrix(X, "X"), np.float64)
+    rows, width = X.shape[-2:]
+    y = np.asarray(as_rows(y, "y", rows), np.float64)
+    if weights is not None and error_cov is not None:
+        raise ValueError("Give weights or error_cov, not both.")
+    weights = np.asarray(as_rows(1.0 if weights is None else weights, "weights", rows), np.float64)
+    batch_shape({"X": X.shape[:-2], "y": y.shape[:-1], "weights": weights.shape[:-1]})
+    for name, values in (("X", X), ("y", y), ("weights", weights)):
+        if np.isinf(values).any():
+            row = np.argwhere(np.isinf(values))[0, -2 if name == "X" else -1]
+            raise ValueError(f"{name} is infinite in row {row}.")
+    if (weights < 0).any():
+        raise ValueError(f"weights is negative in row {np.argwhere(weights < 0)[0, -1]}.")
+
+    keep = (weights > 0) & ~np.isnan(X).any(axis=-1)
+    if np.isnan(y).any():
+        keep = keep & ~np.isnan(y)
+    root = np.sqrt(np.where(keep, weights, 0))
+    X, y = np.nan_to_num(X) * root[..., None], np.nan_to_num(y) * root
+    if error_cov is not None:
+        whitener = _whitener(np.asarray(as_numbers(error_cov, "error_cov"), np.float64), keep)
+        X, y = whitener @ X, _apply(whitener, y)
+
+    sizes = np.linalg.norm(X, axis=-2, keepdims=True)
+    left, spectrum, right = np.linalg.svd(X / np.where(sizes > 0, sizes, 1), full_matrices=False)
+    if rows < width or (spectrum[..., -1] <= 1e-14 * spectrum[..., 0]).any():
+        raise ValueError("The columns of X are collinear. fit_arrays can tell which are aliased.")
+    inverse_root = right.mT / spectrum[..., None, :] / sizes.mT
+    effects = _apply(left.mT, y)
+    squares, df = ((y - _apply(left, effects)) ** 2).sum(axis=-1), keep.sum(axis=-1) - width
+    cov = inverse_root @ inverse_root.mT * (squares / np.where(df > 0, df, np.nan))[..., None, None]
+    return LeastSquares(_apply(inverse_root, effects), np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1)), cov)
+
+
+def _apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return vectors @ matrix.T if matrix.ndim == 2 else (matrix @ vectors[..., None])[..., 0]
+
+
+def _whitener(error_cov: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    """Σ^(−½) of the rows that are kept."""
+    rows = keep.shape[-1]
+    if error_cov.shape[-2:] != (rows, rows):
+        raise ValueError(f"error_cov must have the shape ({rows}, {rows}), not {error_cov.shape}.")
+    scale = np.sqrt(np.abs(np.diagonal(error_cov, axis1=-2, axis2=-1)))[..., None, :]
+    if np.isfinite(error_cov).all() and scale.all():
+        correlation = error_cov / scale / scale.mT
+        kept = np.where(keep[..., None] & keep[..., None, :], correlation, np.eye(rows))
+        spectrum, axes = np.linalg.eigh(kept)
+        if np.allclose(correlation, correlation.mT, rtol=0, atol=1e-10) and spectrum.min() > 1e-15 * rows:
+            return axes.mT / np.sqrt(spectrum)[..., None] / scale
+    raise ValueError("error_cov must be symmetric and positive definite.")

@@ -1,0 +1,46 @@
+"""Fits of tables: `fit`."""
+
+import inspect
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxlm.execution import precise
+from jaxlm.inputs.frames import inputs_of
+from jaxlm.inputs.regression import solve_regression
+from jaxlm.options import read_options
+from jaxlm.results import Fit, Origin
+from jaxlm.tables import read_frame
+
+
+def fit(
+    formula: str,
+    table: Any,
+    *,
+    by: str | Sequence[str] | None = None,
+    formulas: Mapping[str, str] | None = None,
+    responses: Any = None,
+    **options: Any,
+) -> Fit:
+    """Fit a formula to a pandas, Polars or Arrow table, or to a dict of columns.
+
+    `by` gives one fit for each group. "y1 + y2 ~ x", or "~ x" with `responses`, gives one for each
+    response. `formulas` gives further parameters predictors of their own, as in {"sigma": "~ x"}.
+    Per-row options are columns' names or arrays.
+    """
+    caller = inspect.currentframe().f_back  # type: ignore[union-attr]
+    context = ChainMap(caller.f_locals, caller.f_globals) if caller else {}
+    with precise():
+        chosen = read_options("fit", options, predictors=formulas or ())
+        frame = read_frame(
+            formula,
+            table,
+            formulas=formulas,
+            by=by,
+            responses=responses,
+            numbers=chosen.numbers,
+            context=context,
+            on_invalid=chosen.on_invalid,
+        )
+        origin = Origin("fit", frame.encoders, frame.response, frame.response_names, frame.groups, frame.kind)
+        return Fit(*solve_regression(inputs_of(frame, responses, chosen), chosen), origin)

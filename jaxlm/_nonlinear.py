@@ -1,0 +1,101 @@
+"""Fits that are not linear in their coefficients: `fit_curve` and `mle`."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlm.designs import Curve
+from jaxlm.execution import Batch, Task, precise
+from jaxlm.execution.scope import default_device
+from jaxlm.families.definition import arguments_of
+from jaxlm.inputs.arrays import as_numbers, as_rows, batch_shape, device_of
+from jaxlm.inputs.constraints import constraints, shapes_of
+from jaxlm.inputs.pytrees import Batched
+from jaxlm.inputs.regression import Inputs, Predictor, per_row, solve_regression
+from jaxlm.inputs.solving import rules_for, solved
+from jaxlm.numerics.layout import Layout
+from jaxlm.numerics.mapping import shared
+from jaxlm.numerics.programs import trace, unwrapped
+from jaxlm.objectives import FreeForm
+from jaxlm.options import read_options
+from jaxlm.results import Fit, Origin
+
+_NEED_ROWS = ("weights", "freq_weights", "offset", "trials", "columns", "error_cov")
+_NEED_FAMILY = ("family", "link", "power", "dispersion", "firth")
+
+
+def fit_curve(f: Callable[..., Any], x: Any, y: Any, start: Mapping[str, Any], **options: Any) -> Fit:
+    """Fit the mean `f(x, **params)` to `y`, under any family. No link applies.
+
+    `x` is an array or a dict of arrays, with rows on the last axis; leading axes make a batch.
+    `start` names the scalar parameters, and an array in it holds a start for each problem.
+    """
+    if not isinstance(start, Mapping) or not start:
+        raise ValueError("start must be a dict with a value for each parameter of the curve.")
+    if options.get("link") not in (None, "identity"):
+        raise ValueError("fit_curve takes no link: the curve is the mean itself.")
+    with precise():
+        chosen = read_options(
+            "fit_curve", {**options, "link": "identity", "start": start}, ("firth", "error_cov")
+        )
+        y, further = as_numbers(y, "y"), chosen.family.parameters[1:]
+        if not y.ndim:
+            raise ValueError("y must be an array, with rows on its last axis.")
+        rows, takes = y.shape[-1], arguments_of(unwrapped(f))
+        names = [name for name in start if name in takes or name.partition("~")[0] not in further]
+        if unstarted := [name for name, needed in list(takes.items())[1:] if needed and name not in names]:
+            raise ValueError(f"The curve takes {unstarted[0]!r}, which start does not give.")
+        if isinstance(x, Mapping) or hasattr(x, "columns"):
+            x = {name: as_rows(x[name], f"x[{name!r}]", rows) for name in getattr(x, "columns", x)}
+        else:
+            x = as_rows(x, "x", rows)
+        leading = batch_shape({f"x {i}": leaf.shape[:-1] for i, leaf in enumerate(jax.tree.leaves(x))})
+        inputs = Inputs(
+            y, {"": Predictor(Curve.of(f, x, names), names, "x", leading)}, per_row(chosen.numbers, rows)
+        )
+        origin = Origin("fit_curve", curve=f, layout=Layout.of(dict.fromkeys(names, 0.0)))
+        return Fit(*solve_regression(inputs, chosen), origin)
+
+
+def mle(
+    loglik: Callable[[Any, Any], Any],
+    start: Any,
+    data: Any,
+    *,
+    in_axes: Any = None,
+    start_axes: Any = None,
+    **options: Any,
+) -> Fit:
+    """Maximize `loglik(params, data)`, where `params` is a pytree shaped like `start`.
+
+    `in_axes` and `start_axes` mark the batched parts of `data` and `start`, as in `jax.vmap`. The
+    function returns one value for each row, or their sum, which leaves no `nobs` or robust covariance.
+    """
+    with precise():
+        chosen = replace(read_options("mle", options, (*_NEED_ROWS, *_NEED_FAMILY)), dispersion=1.0)
+        starts, rows = Batched.parameters(start, start_axes), Batched.data(data, in_axes)
+        layout = Layout.of(starts.rebuild([np.zeros(leaf.shape[1:]) for leaf in starts.arrays]))
+        names, function = layout.names, unwrapped(loglik)
+        chosen = replace(
+            chosen, fixed=layout.by_entry(chosen.fixed), bounds=layout.by_entry(chosen.bounds, pairs=True)
+        )
+        shape = batch_shape(starts.shapes | rows.shapes | shapes_of(chosen))
+
+        def scalar_or_rows(arguments: tuple[Any, Any]) -> Any:
+            value = jnp.asarray(function(layout.unflatten(arguments[0]), rows.rebuild(arguments[1])), float)
+            return value.ravel() if value.ndim else value
+
+        examples = [jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in rows.arrays]
+        program = trace(
+            scalar_or_rows, (jax.ShapeDtypeStruct((len(names),), float), examples), "The log-likelihood"
+        )
+        model = FreeForm(shared(program), rows.flattened(shape), len(names))
+        _, box = constraints(chosen, names, {}, shape)
+        batch = Batch(model, math.prod(shape), device_of(rows.arrays) or default_device())
+        task = Task(batch, starts.vector(shape), box, rules_for(chosen, linear=False), chosen.optimizer)
+        return Fit(solved(task, names, chosen), shape, Origin("mle", layout=layout))

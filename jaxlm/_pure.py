@@ -1,0 +1,71 @@
+"""The engine as a pure function: `solve`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxlm._arrays import column_names
+from jaxlm.designs import Dense
+from jaxlm.execution.traced import Result, Settings, solve_batch
+from jaxlm.inputs.checks import invalid_problems
+from jaxlm.inputs.constraints import constraints
+from jaxlm.inputs.regression import Inputs, Predictor, assemble
+from jaxlm.inputs.solving import rules_for
+from jaxlm.options import read_options
+
+_NEED_HOST = ("cov", "cluster", "time", "lags", "error_cov", "small_sample", "on_invalid", "progress", "mesh")
+
+
+def solve(
+    X: Any,
+    y: Any,
+    *,
+    family: Any = "gaussian",
+    names: Sequence[str] | None = None,
+    designs: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Result:
+    """`fit_arrays` for use under `jit`, `vmap` and `grad`: `coef`, `cov`, `loglik` and `status`.
+
+    It computes in its inputs' precision and never raises on values. What only the host can settle, such
+    as separation, is `not_converged`. Derivatives come from the implicit function theorem at the
+    maximum, and are NaN for a problem that failed.
+    """
+    chosen = read_options("solve", {**options, "family": family}, _NEED_HOST, designs or ())
+    X, y = jnp.asarray(X), jnp.asarray(y)
+    dtype = jnp.promote_types(jnp.result_type(X, y, 1.0), jnp.float32)
+    if X.ndim < 2:
+        raise ValueError(f"X must have the shape (..., rows, columns), not {X.shape}.")
+    rows = X.shape[-2]
+
+    def per_row(what: str, given: Any, trailing: int = 1) -> jax.Array:
+        array = jnp.asarray(given, dtype)
+        if array.ndim and array.shape[-trailing:][0] != rows:
+            raise ValueError(
+                f"{what} has the shape {array.shape}, which does not match the {rows} rows of X."
+            )
+        return array if array.ndim else jnp.full(rows, array)
+
+    def predictor(what: str, given: Any, names: Sequence[str] | None = None) -> Predictor:
+        matrix = per_row(what, given, 2)
+        return Predictor(Dense(matrix), column_names(given, matrix.shape[-1], names), what, matrix.shape[:-2])
+
+    predictors = {name: predictor(f"designs[{name!r}]", Z) for name, Z in (designs or {}).items()}
+    numbers = {name: per_row(name, given) for name, given in chosen.numbers.items()}
+    inputs = Inputs(per_row("y", y), {"": predictor("X", X, names), **predictors}, numbers)
+    model, names, shape = assemble(inputs, chosen, dtype)
+    model = replace(model.map_rows(lambda leaf: jnp.asarray(leaf[:])), gaps=True)
+    start, box = constraints(chosen, names, dict(list(chosen.family.links.items())[1:]), shape, jnp)
+    start, box = jax.tree.map(lambda leaf: leaf.astype(dtype), (start, box))
+    settings = Settings(
+        chosen.optimizer,
+        chosen.dispersion,
+        chosen.family.has_density,
+        constrained=bool(chosen.fixed or chosen.bounds or chosen.start),
+    )
+    invalid = invalid_problems(model, chosen.family)
+    found = solve_batch(model, invalid, start, box, rules_for(chosen, True, dtype), settings)
+    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), found)

@@ -1,0 +1,5 @@
+"""What follows from the estimates: covariances, tests, intervals and diagnostics, always for a batch."""
+
+from jaxlm.inference.solution import Solution
+
+__all__ = ["Solution"]

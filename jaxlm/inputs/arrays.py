@@ -1,0 +1,89 @@
+"""The caller's arrays, with their leading axes flattened into one."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlm.execution.arrays import Selection
+from jaxlm.execution.watch import COPIED
+
+Shape = tuple[int, ...]
+
+
+def as_numbers(given: Any, what: str) -> Any:
+    """An array of real numbers, with NaN where one is missing. On an accelerator it stays there."""
+    if isinstance(given, jax.core.Tracer):
+        raise ValueError(f"{what} is being traced by jit, vmap or grad. Use jaxlm.solve there.")
+    if isinstance(given, jax.Array) and any(device.platform != "cpu" for device in given.devices()):
+        return given
+    if isinstance(given, str):
+        raise ValueError(f"{what} must be numbers. A column's name, such as {given!r}, needs jaxlm.fit.")
+    try:
+        if isinstance(given, np.ma.MaskedArray):
+            return given.astype(np.float64).filled(np.nan)
+        if hasattr(given, "isna") and np.asarray(given).dtype == object:  # pandas' nullable types
+            return given.astype("Float64").to_numpy(np.float64, na_value=np.nan, copy=True)
+        array = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
+        if array.dtype.kind in "OV" or not array.dtype.isnative or array.dtype == np.longdouble:
+            return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{what} must be an array of numbers: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{what} must hold real numbers, not {array.dtype}. For factors, use jaxlm.fit.")
+    return array.copy() if array.nbytes <= COPIED else array
+
+
+def as_matrix(given: Any, what: str, rows: int | None = None) -> Any:
+    matrix = as_numbers(given, what)
+    if matrix.ndim < 2 or 0 in matrix.shape[-2:] or rows not in (None, matrix.shape[-2]):
+        wanted = f"(..., {rows or 'rows'}, columns), with at least one of each"
+        raise ValueError(f"{what} must have the shape {wanted}, not {matrix.shape}.")
+    return matrix
+
+
+def as_rows(given: Any, what: str, rows: int) -> Any:
+    """An input with a value for each row, on its last axis. A scalar stands for all rows."""
+    array = as_numbers(given, what)
+    if array.ndim == 0:
+        return np.full(rows, array, np.float64)
+    if array.shape[-1] != rows:
+        hint = " Transpose it." if array.ndim > 1 and array.shape[-2] == rows else ""
+        raise ValueError(
+            f"{what} has the shape {array.shape}, but its last axis must match the {rows} rows.{hint}"
+        )
+    return array
+
+
+def batch_shape(shapes: Mapping[str, Shape]) -> Shape:
+    """The leading axes of the named inputs, broadcast together."""
+    batched = {name: shape for name, shape in shapes.items() if shape}
+    try:
+        shape = np.broadcast_shapes(*batched.values()) if batched else ()
+    except ValueError:
+        listed = ", ".join(f"{name} has {shape}" for name, shape in batched.items())
+        raise ValueError(f"The batch axes of the inputs do not broadcast: {listed}.") from None
+    if 0 in shape:
+        raise ValueError(f"The batch is empty: its shape is {shape}.")
+    return shape
+
+
+def flatten(array: Any, shape: Shape, trailing: int) -> Any:
+    """`array` with one leading axis, for the batch `shape`. Nothing is repeated in memory."""
+    leading = array.shape[: array.ndim - trailing]
+    if isinstance(array, np.ndarray) and 0 in array.strides[: len(leading)]:  # the caller broadcast it
+        array = array[tuple(slice(None if stride else 1) for stride in array.strides[: len(leading)])]
+        leading = array.shape[: len(leading)]
+    count = math.prod(leading)
+    flat = array.reshape(count, *array.shape[len(leading) :])
+    if count in (1, math.prod(shape)):
+        return flat
+    return Selection(flat, np.broadcast_to(np.arange(count).reshape(leading), shape).ravel())
+
+
+def device_of(*arrays: Any) -> Any:
+    """The device that holds any of these, or None."""
+    held = [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, jax.Array)]
+    return min(held[0].devices(), key=lambda device: device.id) if held else None

@@ -1,0 +1,163 @@
+"""Finds missing and bad values before any fitting, in slabs, so that memory stays flat."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from jaxlm.execution import Segments
+from jaxlm.execution.arrays import Selection, take, to_host
+from jaxlm.families import Family
+from jaxlm.families.definition import arguments_of
+from jaxlm.objectives import Regression
+
+_SLAB = 2**18  # entries
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What to call the inputs in an error."""
+
+    inputs: Mapping[str, str]  # by option, where that is not the option's own name
+    response: Callable[[int], str]  # of a problem
+    problem: Callable[[int], str]
+
+
+def _slabs(leaf: Any) -> Iterator[Any]:
+    array = leaf.array if isinstance(leaf, Selection) else leaf
+    if array.size <= _SLAB or not isinstance(array, np.ndarray):
+        yield array
+        return
+    array = array[0] if len(array) == 1 else array
+    step = max(1, _SLAB * len(array) // array.size)
+    for first in range(0, len(array), step):
+        yield array[first : first + step]
+
+
+def _all(test: Callable[[Any], Any], leaf: Any) -> bool:
+    return all(bool(test(slab).all()) for slab in _slabs(leaf))
+
+
+def _finite(array: Any) -> Any:
+    return array.__array_namespace__().isfinite(array)
+
+
+def _supported(family: Family, rows: Any) -> Any:
+    if isinstance(family.support, tuple):
+        low, high = family.support
+        return (rows.y >= (-np.inf if low is None else low)) & (rows.y <= (np.inf if high is None else high))
+    values = {"y": rows.y, **rows.columns}
+    return family.support(**{name: values[name] for name in arguments_of(family.support) if name in values})  # type: ignore[misc, arg-type]
+
+
+def _parts(model: Regression, size: int) -> Iterator[tuple[slice, Regression]]:
+    """Runs of problems."""
+    leaves = [*(leaf for d in model.designs for leaf in d.arrays()), model.rows.y]
+    largest = max(np.prod(leaf.shape[1:]) for leaf in leaves if leaf.shape[0] > 1 or leaf is model.rows.y)
+    step = max(1, _SLAB // int(largest)) if isinstance(model.rows.y, np.ndarray | Selection) else size
+    for first in range(0, size, step):
+        span = slice(first, first + step)
+        yield span, take(model, span)
+
+
+def checked(
+    model: Regression, size: int, groups: Segments | None, family: Family, labels: Labels, strict: bool
+) -> tuple[Regression, np.ndarray | None]:
+    """The model with its missing rows left out, and unless `strict`, which problems hold bad values."""
+    spotless: dict[int, bool] = {}
+
+    def note(leaf: Any) -> Any:
+        spotless[id(leaf)] = leaf.dtype.kind != "f" or _all(_finite, leaf)
+        return leaf
+
+    rows = model.map_numbers(note).rows
+    sizes = [leaf for leaf in (rows.weights, rows.columns.get("trials")) if leaf is not None]
+    for leaf in sizes:
+        spotless[id(leaf)] &= _all(lambda slab: slab > 0, leaf)
+    spotless[id(rows.count)] &= _all(lambda slab: slab >= 0, rows.count)
+    parts = partial(_parts, model, 1 if groups else size)
+    supported = family.support is None or all(bool(_supported(family, p.rows).all()) for _, p in parts())
+    if supported and all(spotless.values()):
+        return model, None
+
+    invalid = np.zeros(size, bool)
+    for span, part in parts():
+        for what, values, bad, fault in _faults(part, family, spotless_designs=_clean(model, spotless)):
+            if not bad.any():
+                continue
+            bad = np.asarray(bad)
+            if strict:
+                raise _refusal(what, np.asarray(values), bad, fault, span.start, labels)
+            if groups:
+                invalid |= groups.any(bad[0])
+            else:
+                invalid[span] |= bad.any(axis=1)
+    return _without_gaps(model, spotless), invalid if invalid.any() else None
+
+
+def invalid_problems(model: Regression, family: Family) -> Any:
+    """Which problems hold a bad value, as a JAX array that may be traced."""
+    return reduce(or_, (bad.any(axis=1) for _, _, bad, _ in _faults(model, family, spotless_designs=False)))
+
+
+def _clean(model: Regression, spotless: Mapping[int, bool]) -> bool:
+    return all(spotless.get(id(leaf), True) for design in model.designs for leaf in design.arrays())
+
+
+def _faults(model: Regression, family: Family, spotless_designs: bool) -> Iterator[tuple[str, Any, Any, str]]:
+    """Each kind of fault: the input's name, its values, the rows at fault, and what is wrong with them."""
+    rows, xp = model.rows, model.rows.y.__array_namespace__()
+    used = rows.complete() & (rows.usable if spotless_designs else model.design_rows())
+    sizes = {"freq_weights": rows.count, "weights": rows.weights, "trials": rows.columns.get("trials")}
+    for name, values in sizes.items():
+        if values is not None:
+            yield name, values, values < 0, "but it cannot be negative"
+    inputs = [*{"y": rows.y, "offset": rows.offsets[0], **rows.columns, **sizes}.items()]
+    if not spotless_designs:
+        inputs += [(f"design {k}", leaf) for k, d in enumerate(model.designs) for leaf in d.arrays()]
+    for name, values in inputs:
+        if values is not None and values.dtype.kind == "f":
+            infinite = xp.isinf(values) if values.ndim == 2 else xp.isinf(values).any(axis=2)
+            yield name, values, infinite & used, "but it must be finite, or NaN if it is missing"
+    if family.support is not None:
+        hint = ": successes lie between 0 and `trials`, which is 1 unless given" * ("trials" in rows.columns)
+        fault = f"which the {family.name} family does not allow{hint}"
+        yield "y", rows.y, ~_supported(family, rows) & used, fault
+
+
+def _refusal(
+    what: str, values: np.ndarray, bad: np.ndarray, fault: str, first: int, labels: Labels
+) -> ValueError:
+    i, row = np.unravel_index(bad.argmax(), bad.shape)
+    value, name = values[min(i, len(values) - 1), row], labels.inputs.get(what, what)
+    if what == "y":
+        name = labels.response(first + int(i))
+    elif value.ndim:
+        column = int(np.isinf(value).argmax())
+        value, name = value[column], f"{name} (column {labels.inputs.get(f'{what} {column}', column)!r})"
+    problem = labels.problem(first + int(i)) if len(values) > 1 or first else ""
+    return ValueError(f"{name} is {float(value):g} in row {row}{problem}, {fault}.")
+
+
+def _without_gaps(model: Regression, spotless: Mapping[int, bool]) -> Regression:
+    """Gaps that all problems share are closed here, once. Others are left to each chunk."""
+    dirty: list[Any] = []
+    model.map_numbers(lambda leaf: spotless[id(leaf)] or dirty.append(leaf))
+    if not dirty or any(leaf.shape[0] > 1 or not isinstance(leaf, np.ndarray) for leaf in dirty):
+        return replace(model, gaps=bool(dirty))
+    keep = shared_rows(model)
+    model = model.map_numbers(lambda a: a if spotless[id(a)] else np.where(np.isfinite(a), a, 1))
+    count = model.rows.count
+    if not isinstance(count, np.ndarray):
+        count = count[:]
+    return replace(model, rows=model.rows._replace(count=count * keep))
+
+
+def shared_rows(model: Regression) -> np.ndarray:
+    """The rows that are complete in everything that all problems share."""
+    ones = np.ones((1, model.rows.count.shape[1]))
+    common = to_host(model.map_rows(lambda leaf: leaf if leaf.shape[0] == 1 else ones))
+    return common.rows.complete() & common.design_rows()

@@ -1,0 +1,61 @@
+"""From a table's frame to the inputs of a regression."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxlm.designs import Coded, Constant, Dense, Design, Term
+from jaxlm.execution import Segments
+from jaxlm.families.links import PROBABILITY
+from jaxlm.inputs.arrays import as_rows
+from jaxlm.inputs.regression import Inputs, Predictor, per_row
+from jaxlm.options import Options
+from jaxlm.tables import Frame, Matrix
+
+_DENSE_ENTRIES = 2**19  # up to here a dense design costs less than compiling for its factors would
+
+
+def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options) -> Inputs:
+    rows = len(frame.usable)
+    if frame.response_levels and options.family.limits != PROBABILITY and options.family.builtin:
+        name, levels = next(iter(frame.response_levels.items()))
+        raise ValueError(
+            f"The response {name!r} is a factor, with the levels {levels}. Use family='binomial'."
+        )
+    y = as_rows(responses, "responses", rows) if frame.responses is None else frame.responses
+    if frame.response is not None and len(y) == 1:
+        y = y[0]
+    groups = None
+    if frame.groups is not None:
+        count = len(frame.groups.keys[frame.groups.by[0]])
+        groups = Segments.of(np.where(frame.usable, frame.groups.codes, -1), count)
+
+    # Many responses share the products of a dense design, and groups and Firth's penalty need one.
+    keeps_codes = groups is None and not options.firth and options.error_cov is None
+    keeps_codes &= y.size < 16 * rows or rows * len(frame.encoders[""].names) > 2**26
+    predictors = {}
+    for key, matrix in frame.matrices.items():
+        names = frame.encoders[key].names
+        if not names and not key:
+            raise ValueError("The formula has no coefficient to estimate.")
+        design = Constant() if key and names == ("Intercept",) else design_of(matrix, keeps_codes and not key)
+        predictors[key] = Predictor(design, names, offset=matrix.offset)
+    named = {what: given for what, given in options.numbers.items() if isinstance(given, str)}
+    numbers = per_row(frame.numbers, rows)
+    return Inputs(y, predictors, numbers, frame.usable, frame.invalid, groups, frame.response_names, named)
+
+
+def design_of(matrix: Matrix, keeps_codes: bool) -> Design:
+    rows, widths = len(matrix.complete), [block.width for block in matrix.blocks]
+    dummies = sum(block.width for block in matrix.blocks if block.codes is not None)
+    if not keeps_codes or dummies < 16 or rows * sum(widths) <= _DENSE_ENTRIES:
+        return Dense(matrix.dense())
+    spans = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
+    dense = [(block, span) for block, span in zip(matrix.blocks, spans, strict=True) if block.codes is None]
+    coded = [
+        (block, span) for block, span in zip(matrix.blocks, spans, strict=True) if block.codes is not None
+    ]
+    return Coded(
+        Dense(np.concatenate([np.empty((rows, 0)), *(block.values for block, _ in dense)], axis=1)),  # type: ignore[arg-type]
+        tuple(Term(block.codes, block.values, block.width) for block, _ in coded),
+        tuple(int(j) for _, span in dense + coded for j in span),
+    )

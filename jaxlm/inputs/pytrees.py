@@ -1,0 +1,95 @@
+"""Pytrees with `vmap`-style axes, as `mle` takes them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlm.inputs.arrays import Shape, as_numbers, flatten
+from jaxlm.numerics.layout import in_written_order
+
+
+@dataclass(frozen=True)
+class Batched:
+    structure: Any
+    constants: dict[int, Any]  # leaves that are no arrays, by position
+    arrays: list[Any]  # the others, each with a leading axis
+    shapes: dict[str, Shape]  # the batch axis of those that have one
+
+    @classmethod
+    def parameters(cls, tree: Any, axes: Any) -> "Batched":
+        found = cls._of(_with_arrays(tree), axes, "start", lambda leaf: False)
+        if not found.arrays or not all(np.isfinite(np.asarray(leaf)).all() for leaf in found.arrays):
+            raise ValueError("start must hold a finite number for each parameter.")
+        return found
+
+    @classmethod
+    def data(cls, tree: Any, axes: Any) -> "Batched":
+        """Python integers and strings stay constants, so that a log-likelihood can use them as sizes."""
+        return cls._of(
+            _with_arrays(tree), axes, "data", lambda leaf: isinstance(leaf, int | str) or callable(leaf)
+        )
+
+    @classmethod
+    def _of(cls, tree: Any, axes: Any, what: str, is_constant: Any) -> "Batched":
+        try:
+            marks = jax.tree.broadcast(axes, tree, is_leaf=lambda axis: axis is None)
+        except ValueError as error:
+            raise ValueError(f"The axes {axes!r} do not match the structure of {what}: {error}") from None
+        axis_at = dict(jax.tree.leaves_with_path(marks))
+        leaves, structure = jax.tree.flatten_with_path(in_written_order(tree))
+        constants, arrays, shapes = {}, [], {}
+        for position, (path, leaf) in enumerate(leaves):
+            name, axis = what + jax.tree_util.keystr(path), axis_at.get(path)
+            if is_constant(leaf) and axis is None:
+                constants[position] = leaf
+                continue
+            array = as_numbers(leaf, name)
+            if array.dtype.kind == "f":
+                array = array.astype(np.float64, copy=False)
+            elif array.dtype.kind in "iu":  # narrow integers would wrap around, or give float32
+                array = array.astype(np.int64, copy=False)
+            if axis is None:
+                arrays.append(array[None])
+            elif not -array.ndim <= axis < array.ndim:
+                raise ValueError(f"{name} has the shape {array.shape}, and so no axis {axis}.")
+            else:
+                arrays.append(array.__array_namespace__().moveaxis(array, axis, 0))
+                shapes[name] = (len(arrays[-1]),)
+        return cls(structure, constants, arrays, shapes)
+
+    def rebuild(self, arrays: Sequence[Any]) -> Any:
+        """The tree, with these in place of its arrays."""
+        rest = iter(arrays)
+        count = len(arrays) + len(self.constants)
+        return self.structure.unflatten(
+            [self.constants[i] if i in self.constants else next(rest) for i in range(count)]
+        )
+
+    def flattened(self, shape: Shape) -> list[Any]:
+        return [flatten(leaf, shape, leaf.ndim - 1) for leaf in self.arrays]
+
+    def vector(self, shape: Shape) -> np.ndarray:
+        """All entries side by side, for each problem or for all."""
+        leaves = [np.asarray(leaf[:], np.float64) for leaf in self.flattened(shape)]
+        count = max(map(len, leaves))
+        columns = [leaf.reshape(len(leaf), math.prod(leaf.shape[1:])) for leaf in leaves]
+        return np.concatenate([np.broadcast_to(part, (count, part.shape[1])) for part in columns], axis=1)
+
+
+def _with_arrays(tree: Any) -> Any:
+    """`tree` with each list of numbers as an array, and each table as a dict of its columns."""
+
+    def is_array(node: Any) -> bool:
+        return isinstance(node, list) and all(isinstance(entry, Number) or is_array(entry) for entry in node)
+
+    def convert(node: Any) -> Any:
+        if hasattr(node, "columns"):
+            return {name: node[name] for name in getattr(node, "column_names", node.columns)}
+        return np.array(node) if is_array(node) else node
+
+    return jax.tree.map(convert, in_written_order(tree), is_leaf=is_array)

@@ -1,0 +1,139 @@
+"""The steps that every regression shares, once its entry point has the designs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlm.designs import Constant, Design
+from jaxlm.execution import Batch, Segments, Task
+from jaxlm.execution.conditioning import EPS
+from jaxlm.execution.scope import default_device
+from jaxlm.families import bind
+from jaxlm.inference import Solution
+from jaxlm.inputs.arrays import Shape, as_rows, batch_shape, device_of, flatten
+from jaxlm.inputs.checks import Labels, checked, shared_rows
+from jaxlm.inputs.constraints import constraints, shapes_of
+from jaxlm.inputs.solving import rules_for, solved
+from jaxlm.numerics.mapping import shared
+from jaxlm.objectives import Firth, Regression, Rows
+from jaxlm.options import Options
+from jaxlm.tables.response import any_present
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """One parameter's design. Its arrays still have the caller's leading axes."""
+
+    design: Design
+    names: Sequence[str]
+    label: str = "X"
+    leading: Shape = ()
+    offset: Any = None  # from its formula
+
+
+@dataclass(frozen=True)
+class Inputs:
+    y: Any
+    predictors: Mapping[str, Predictor]  # "" is the first; a further one that is absent is an intercept
+    numbers: Mapping[str, Any]  # as `Options.numbers`, with values in place of columns' names
+    usable: np.ndarray | None = None  # rows to keep, where the entry point knows of others
+    invalid: np.ndarray | None = None  # rows that held a bad value
+    groups: Segments | None = None
+    response_names: Sequence[str] = ()
+    column_names: Mapping[str, str] = field(default_factory=dict)  # of the options that named a column
+
+
+def solve_regression(inputs: Inputs, options: Options) -> tuple[Solution, Shape]:
+    model, names, shape = assemble(inputs, options)
+    size, groups = math.prod(shape), inputs.groups
+    labels = _labels(inputs, shape, names)
+    model, invalid = checked(model, size, groups, options.family, labels, options.on_invalid == "raise")
+    if inputs.invalid is not None and inputs.invalid.any():
+        spoilt = np.ones(size, bool) if groups is None else groups.any(inputs.invalid)
+        invalid = spoilt if invalid is None else invalid | spoilt
+    design_rows = None
+    if size > 1 or groups:
+        design_rows = shared_rows(model) & (any_present(model.rows.y) if model.gaps else True)
+    elif not model.guarded().rows.usable.any() and invalid is None:
+        raise ValueError("No row is left to fit: each has a missing value or a weight of 0.")
+
+    further = dict(list(options.family.links.items())[1:])
+    kinds = {leaf.dtype for design in model.designs for leaf in design.arrays() if leaf.dtype.kind == "f"}
+    task = Task(
+        Batch(model, size, device_of(model) or default_device(), groups),
+        *constraints(options, names, further, shape),
+        rules_for(options, linear=not model.is_curve),
+        options.optimizer,
+        max((float(np.finfo(kind).eps) for kind in kinds), default=EPS),
+        design_rows,
+        invalid,
+    )
+    return solved(task, names, options), shape
+
+
+def assemble(
+    inputs: Inputs, options: Options, dtype: Any = np.float64
+) -> tuple[Regression, list[str], Shape]:
+    """The objective of all problems, the coefficients' names, and the batch's shape."""
+    family, n = options.family, inputs.y.shape[-1]
+    predictors = [inputs.predictors[""]]
+    predictors += [
+        inputs.predictors.get(name, Predictor(Constant(), ["Intercept"])) for name in family.parameters[1:]
+    ]
+    prefixes = ["", *(f"{name}~" for name in family.parameters[1:])]
+    names = [prefix + name for prefix, one in zip(prefixes, predictors, strict=True) for name in one.names]
+    if len(set(names)) < len(names):
+        raise ValueError(f"Two coefficients have the name {max(names, key=names.count)!r}.")
+
+    numbers = dict(inputs.numbers)
+    if "trials" in family.columns:
+        numbers.setdefault("trials", np.ones(n, dtype))
+    count = numbers.pop("freq_weights", np.ones(n, dtype))
+    offsets = [one.offset for one in predictors]
+    if "offset" in numbers:
+        offsets[0] = numbers.pop("offset") if offsets[0] is None else numbers.pop("offset") + offsets[0]
+    if inputs.usable is not None:
+        count = count * inputs.usable
+    rows = Rows(inputs.y, count, numbers.pop("weights", None), tuple(offsets), numbers)
+
+    shapes = {name: array.shape[:-1] for name, array in {"y": inputs.y, **inputs.numbers}.items()}
+    shapes |= {one.label: one.leading for one in predictors if one.leading}
+    if inputs.groups is not None:
+        if batched := [name for name, leading in shapes.items() if math.prod(leading) > 1]:
+            raise ValueError(f"by= fits one response at a time, but {batched[0]} holds several.")
+        shapes = {"by": inputs.groups.sizes.shape}
+    shape = batch_shape(shapes | shapes_of(options))
+    if inputs.groups is not None and shape != shapes["by"]:
+        raise ValueError(
+            f"fixed, bounds and start take one value, or one for each of {shapes['by'][0]} groups."
+        )
+
+    designs = tuple(
+        one.design.flattened(lambda leaf, trailing: flatten(leaf, shape, trailing)) for one in predictors
+    )
+    rows = jax.tree.map(lambda leaf: flatten(leaf, shape, 1), rows)
+    likelihood = shared(bind(family, list(rows.columns), dtype))
+    return (Firth if options.firth else Regression)(likelihood, designs, rows), names, shape
+
+
+def per_row(numbers: Mapping[str, Any], rows: int) -> dict[str, Any]:
+    return {name: as_rows(given, name, rows) for name, given in numbers.items()}
+
+
+def _labels(inputs: Inputs, shape: Shape, names: Sequence[str]) -> Labels:
+    called = {what: f"{what} (column {name!r})" for what, name in inputs.column_names.items()}
+    for k, one in enumerate(inputs.predictors.values()):
+        called |= {f"design {k}": one.label} | {f"design {k} {j}": name for j, name in enumerate(one.names)}
+    responses = inputs.response_names
+
+    def problem(index: int) -> str:
+        place = tuple(map(int, np.unravel_index(index, shape)))
+        return "" if responses else f" of problem {place[0] if len(place) == 1 else place}"
+
+    return Labels(
+        called, lambda i: f"The response {responses[i % len(responses)]!r}" if responses else "y", problem
+    )

@@ -1,0 +1,54 @@
+"""The last step of every entry point: fit, and say what went wrong."""
+
+import inspect
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxlm.execution import Task, estimate
+from jaxlm.inference import Solution
+from jaxlm.options import Options
+from jaxlm.solvers import Rules, Status
+
+
+class FitWarning(UserWarning):
+    """Some problems did not converge, or have aliased columns. `Fit.status` says which."""
+
+
+def rules_for(options: Options, linear: bool, dtype: type = np.float64) -> Rules:
+    usual = 10_000 if options.optimizer != "newton" else 100 if linear else 1000
+    return Rules.of(options.max_iter or usual, options.tol, dtype)
+
+
+def solved(task: Task, names: Sequence[str], options: Options) -> Solution:
+    solution = Solution.of(task, estimate(task), names, options)
+    if trouble := _trouble(solution):
+        warnings.warn(trouble, FitWarning, stacklevel=_callers_level())
+    return solution
+
+
+def _trouble(solution: Solution) -> str:
+    estimates, notes = solution.estimates, []
+    if estimates.status.any():
+        counts = np.bincount(estimates.status)
+        ended = [f"{count:,} ended as {Status(code)}" for code, count in enumerate(counts) if code and count]
+        one = f"The fit ended as {Status(len(counts) - 1)}."
+        notes.append(one if solution.size == 1 else f"Of {solution.size:,} problems, {', '.join(ended)}.")
+    if estimates.null is not None:
+        aliased = np.diagonal(estimates.null, axis1=1, axis2=2) != 0
+        names = [name for name, flag in zip(solution.names, aliased.any(axis=0), strict=True) if flag]
+        count = np.broadcast_to(aliased.any(axis=1), solution.size).sum()
+        where = f" in {count:,} of {solution.size:,} problems" * (solution.size > 1)
+        if names:
+            notes.append(f"Columns are aliased{where}: {', '.join(names[:8])}{', ...' * (len(names) > 8)}.")
+    return " ".join(notes)
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the first frame outside the package."""
+    package, frame, level = str(Path(__file__).parents[1]), inspect.currentframe(), 0
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    return level

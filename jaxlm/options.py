@@ -1,0 +1,129 @@
+"""The options of a fit, checked once and then passed around as one frozen object."""
+
+import difflib
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any
+
+from jaxlm.families import Family, find_family
+
+COVARIANCES = ("observed", "expected", "opg", "HC0", "HC1", "HC2", "HC3", "HAC", "jackknife")
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    family: Family
+    # Per-row inputs: arrays, scalars, or for a table the names of its columns.
+    weights: Any = None
+    freq_weights: Any = None
+    offset: Any = None
+    trials: Any = None
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    cluster: Any = None
+    time: Any = None
+    error_cov: Any = None
+    # Inference.
+    dispersion: str | float = 1.0
+    cov: str = "observed"
+    lags: int | None = None
+    small_sample: bool = True
+    # Estimation.
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    bounds: Mapping[str, Any] = field(default_factory=dict)
+    start: Mapping[str, Any] = field(default_factory=dict)
+    firth: bool = False
+    optimizer: Any = "newton"
+    on_invalid: str = "raise"
+    max_iter: int | None = None
+    tol: float | None = None
+    progress: bool | None = None
+    mesh: Any = None
+
+    @property
+    def numbers(self) -> dict[str, Any]:
+        """The numeric per-row inputs that were given, by name."""
+        given = {name: getattr(self, name) for name in ("weights", "freq_weights", "offset", "trials")}
+        return {name: value for name, value in (given | dict(self.columns)).items() if value is not None}
+
+
+NAMES = ("link", "power", *(one.name for one in fields(Options)))
+
+
+def read_options(
+    caller: str, given: Mapping[str, Any], refused: Collection[str] = (), predictors: Collection[str] = ()
+) -> Options:
+    """Check the options that `caller` was `given`. `predictors` are the further parameters with their own."""
+    for name in given:
+        if name not in NAMES:
+            close = difflib.get_close_matches(name, NAMES, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The options are: {', '.join(NAMES)}."
+            raise ValueError(f"{caller} has no option {name!r}. {hint}")
+    chosen = {name: value for name, value in given.items() if value is not None}
+    if misplaced := [name for name in chosen if name in refused]:
+        raise ValueError(f"The option {misplaced[0]!r} does not apply to {caller}.")
+    link, power = chosen.pop("link", None), chosen.pop("power", None)
+    if power is not None and not _is_positive(power):
+        raise ValueError(f"power must be a number of at least 1, not {power!r}.")
+    if not isinstance(link, str | None):
+        raise ValueError(f'link must be a name such as "log", not {link!r}.')
+    family = find_family(chosen.pop("family", "gaussian"), link, power, "sigma" in predictors)
+    chosen.setdefault("dispersion", "pearson" if family.has_dispersion else 1.0)
+    options = Options(family, **chosen)
+    _check_values(options)
+    _check_family(options, predictors)
+    return options
+
+
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+
+
+def _check_values(options: Options) -> None:
+    def require(name: str, valid: bool, expected: str) -> None:
+        if not valid:
+            raise ValueError(f"{name} must be {expected}, not {getattr(options, name)!r}.")
+
+    def among(value: Any, choices: Collection[str]) -> bool:
+        return isinstance(value, str) and value in choices
+
+    require("cov", among(options.cov, COVARIANCES), f"one of {', '.join(COVARIANCES)}")
+    require("on_invalid", among(options.on_invalid, ("raise", "status")), '"raise" or "status"')
+    known = among(options.dispersion, ("pearson", "mle")) or _is_positive(options.dispersion)
+    require("dispersion", known, '"pearson", "mle" or a positive number')
+    known = among(options.optimizer, ("newton", "lbfgs")) or hasattr(options.optimizer, "update")
+    require("optimizer", known, '"newton", "lbfgs" or an optax GradientTransformation')
+    whole = isinstance(options.max_iter, Integral) and 0 < options.max_iter < 2**31
+    require("max_iter", options.max_iter is None or whole, "a positive integer")
+    require("tol", options.tol is None or _is_positive(options.tol), "a positive number")
+    for name in ("columns", "fixed", "bounds", "start"):
+        require(name, isinstance(getattr(options, name), Mapping), "a dict with names as its keys")
+    for name in ("firth", "small_sample"):
+        require(name, getattr(options, name) in (True, False), "True or False")
+
+
+def _check_family(options: Options, predictors: Collection[str]) -> None:
+    family = options.family
+    further = family.parameters[1:]
+    for name in predictors:
+        if name not in further:
+            has = f"Its further parameters are: {', '.join(further)}." if further else "It has only one."
+            raise ValueError(f"The family {family.name} has no further parameter {name!r}. {has}")
+    supplied = {*options.columns, *(["trials"] if options.trials is not None else [])}
+    if unused := sorted(supplied - set(family.columns)):
+        raise ValueError(f"The family {family.name} does not take {unused[0]!r}.")
+    for name, required in family.columns.items():
+        if required and name not in (*supplied, "trials"):
+            raise ValueError(
+                f"The family {family.name} takes {name!r}, which is none of its parameters. "
+                f"Pass it for each row, as columns={{{name!r}: ...}}."
+            )
+    if options.dispersion == "mle" and not (family.name == "gaussian" and family.has_dispersion):
+        raise ValueError('dispersion="mle" is for the gaussian family alone.')
+    if (options.dispersion == "pearson" or family.has_dispersion) and not (family.mean and family.variance):
+        raise ValueError(
+            f"To estimate a dispersion, the family {family.name} needs with_(mean=..., variance=...)."
+        )
+    if options.firth and not (family.builtin and family.name in ("binomial", "poisson")):
+        raise ValueError(f"firth=True is for the binomial and poisson families, not {family.name}.")
