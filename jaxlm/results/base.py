@@ -1,0 +1,86 @@
+"""What every part of a `Fit` builds on: a flat solution, and the shape that the caller knows it by."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import wraps
+from typing import Any, Self
+
+import numpy as np
+
+from jaxlm.execution import precise
+from jaxlm.inference import Solution
+from jaxlm.results.origin import Origin
+
+_LARGE = 2**16  # bytes
+
+
+def member(compute: Callable[[Any], Any]) -> Any:
+    """A property that is computed in float64. `compute` gives a flat array, and the caller gets a copy.
+
+    A large copy is made only once, so that `fit.coef[i]` in a loop is not quadratic.
+    """
+
+    @wraps(compute)
+    def get(self: "Base") -> Any:
+        if compute.__name__ in self._kept:
+            return self._kept[compute.__name__]
+        with precise():
+            value = self._shaped(compute(self))
+        if value.nbytes > _LARGE:
+            self._kept[compute.__name__] = value
+        return str(value) if isinstance(value, str) else value
+
+    return property(get)
+
+
+class Base:
+    shape: tuple[int, ...]
+    """The batch's axes, which come first in every member. A single fit has none."""
+
+    def __init__(self, solution: Solution, shape: tuple[int, ...], origin: Origin) -> None:
+        self._solution, self.shape = solution, shape
+        self._origin = origin if origin.shape is not None else replace(origin, shape=shape)
+        self._kept: dict[str, np.ndarray] = {}
+        solution.se  # noqa: B018  (errors are computed at once, while the data is as it was fitted)
+
+    def __bool__(self) -> bool:
+        return 0 not in self.shape
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A single fit has no length. Only a batch has.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Self:
+        """Some of the problems, chosen as from a NumPy array: by integer, slice, mask or index array."""
+        if not self.shape:
+            raise TypeError("A single fit cannot be indexed. For a coefficient, use fit.params[name].")
+        size = self._solution.size
+        if isinstance(key, int) and len(self.shape) == 1:  # so that iterating is not quadratic
+            if not -size <= key < size:
+                raise IndexError(f"There is no problem {key} in a batch of {size:,}.")
+            index = np.array(key % size)
+        else:
+            index = np.asarray(np.arange(size).reshape(self.shape)[key])
+        with precise():
+            return type(self)(
+                self._solution.select(index.ravel()), index.shape, self._origin.select(index.ravel())
+            )
+
+    def _shaped(self, values: np.ndarray) -> Any:
+        """A copy of a flat array with the batch's axes in place of its first; a scalar if none is left."""
+        whole = np.empty((self._solution.size, *values.shape[1:]), values.dtype)
+        whole[...] = values
+        return whole.reshape(self.shape + values.shape[1:])[()]
+
+    def _keys(self) -> dict[str, np.ndarray]:
+        """The columns that tell the problems apart, with an entry for each. A single fit has none."""
+        return self._origin.keys() if self.shape else {}
+
+    def _refitted(self, solution: Solution, shape: tuple[int, ...]) -> Self:
+        """A fit of the same model whose problems are not the origin's, such as bootstrap draws."""
+        origin = replace(self._origin, response_names=(), groups=None, shape=None, problems=None)
+        return type(self)(solution, shape, origin)

@@ -1,0 +1,133 @@
+"""The numbers that describe a fit."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlm.results.base import Base, member
+from jaxlm.solvers import Status
+
+STATUS = np.array([str(status) for status in Status])
+
+
+def whole(counts: np.ndarray) -> np.ndarray:
+    """Counts as integers, unless frequency weights made fractions of them."""
+    return counts.astype(np.int64) if (counts % 1 == 0).all() else counts
+
+
+class Members(Base):
+    @property
+    def names(self) -> list[str]:
+        """The coefficients' names."""
+        return list(self._solution.names)
+
+    @property
+    def groups(self) -> Any:
+        """Each problem's key of `by` (a tuple, for several columns) or its response's name; else None."""
+        labels = list(self._origin.labels().values())
+        if len(labels) > 1:
+            return self._shaped(np.fromiter(zip(*labels, strict=True), object, self._solution.size))
+        return self._shaped(labels[0]) if labels else None
+
+    @property
+    def params(self) -> Any:
+        """The estimates in the shape of `start` for `mle` and `fit_curve`; otherwise a dict by name."""
+        coef = self._shaped(self._solution.estimates.coef)
+        if self._origin.layout is not None:
+            return self._origin.layout.unflatten(coef)
+        return dict(zip(self.names, np.moveaxis(coef, -1, 0), strict=True))
+
+    @member
+    def coef(self) -> Any:
+        """The estimates: NaN where aliased, and ±inf or NaN where there is no finite limit."""
+        return self._solution.estimates.coef
+
+    @member
+    def se(self) -> Any:
+        """Standard errors, NaN for a coefficient that is fixed, aliased, infinite or at a bound."""
+        return self._solution.se
+
+    @member
+    def cov(self) -> Any:
+        """The covariance of the estimates."""
+        return self._solution.cov
+
+    @member
+    def stat(self) -> Any:
+        """Each estimate over its standard error."""
+        return self._solution.stat
+
+    @member
+    def pvalue(self) -> Any:
+        """The two-sided p-value of each coefficient being 0."""
+        return self._solution.pvalue
+
+    @member
+    def status(self) -> Any:
+        """How each problem ended: the name of a `Status`, in lower case."""
+        return STATUS[self._solution.estimates.status]
+
+    @member
+    def converged(self) -> Any:
+        """Whether the status is "converged"."""
+        return self._solution.estimates.status == Status.CONVERGED
+
+    @member
+    def iterations(self) -> Any:
+        """The optimizer's steps."""
+        return self._solution.estimates.iterations
+
+    @member
+    def at_bound(self) -> Any:
+        """Which coefficients are at a bound."""
+        return self._solution.estimates.at_bound
+
+    @member
+    def nobs(self) -> Any:
+        """The rows that were used, counted with their frequency weights."""
+        return whole(self._solution.estimates.nobs)
+
+    @member
+    def df_resid(self) -> Any:
+        """`nobs` less the rank of the first predictor."""
+        return whole(self._solution.df_resid)
+
+    @member
+    def dispersion(self) -> Any:
+        """The estimated or known dispersion: σ² for the gaussian."""
+        return self._solution.dispersion
+
+    @member
+    def loglik(self) -> Any:
+        """The log-likelihood at the estimates; NaN for a family without a density."""
+        return getattr(self._solution, "totals", self._solution).loglik
+
+    @member
+    def aic(self) -> Any:
+        """Akaike's criterion, which counts an estimated dispersion and every further coefficient."""
+        return self._solution.aic
+
+    @member
+    def bic(self) -> Any:
+        """The Bayesian information criterion."""
+        return self._solution.bic
+
+    @member
+    def deviance(self) -> Any:
+        """Twice the log-likelihood lost against a saturated model: the RSS for the gaussian."""
+        return getattr(self._solution, "totals", self._solution).deviance
+
+    @member
+    def null_deviance(self) -> Any:
+        """The deviance with only the intercept, if there is one, and the offset."""
+        return self._solution.null_deviance
+
+    @member
+    def r2(self) -> Any:
+        """The share of the null deviance that is explained: uncentred without an intercept."""
+        return self._solution.r2
+
+    @member
+    def adj_r2(self) -> Any:
+        """`r2`, adjusted for the degrees of freedom."""
+        return self._solution.adj_r2
