@@ -1,7 +1,7 @@
 """Compiles a function of one problem for a chunk of them."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -18,6 +18,16 @@ _EFFORTS: dict[str, dict[str, Any]] = {
 }
 
 
+@cache
+def _is_known(option: str, value: Any) -> bool:
+    """XLA's options come and go between releases, and only a compilation tells which it has."""
+    try:
+        jax.jit(lambda: None, compiler_options={option: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
 @lru_cache(512)
 def kernel(
     function: Callable[..., Any], static: tuple[tuple[str, Any], ...], effort: str, out_axes: Any = 0
@@ -28,7 +38,8 @@ def kernel(
         return on_batch(partial(function, **dict(static)), objective, *arguments, out_axes=out_axes)
 
     on_chunk.__name__ = function.__name__
-    return jax.jit(on_chunk, compiler_options=_EFFORTS[effort])
+    options = {name: value for name, value in _EFFORTS[effort].items() if _is_known(name, value)}
+    return jax.jit(on_chunk, compiler_options=options)
 
 
 def on_batch(function: Callable[..., Any], objective: Objective, *arguments: Any, out_axes: Any = 0) -> Any:
