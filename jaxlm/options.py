@@ -47,6 +47,25 @@ class Options:
         given = {name: getattr(self, name) for name in ("weights", "freq_weights", "offset", "trials")}
         return {name: value for name, value in (given | dict(self.columns)).items() if value is not None}
 
+    @property
+    def ways(self) -> list[Any]:
+        """The clusterings: none, one, or two given as a pair."""
+        given = self.cluster
+        if hasattr(given, "columns"):
+            return [given[name] for name in getattr(given, "column_names", given.columns)]
+        if isinstance(given, list | tuple):
+            names = len(given) <= 3 and all(isinstance(way, str) for way in given)
+            several = names or all(hasattr(way, "__len__") and not isinstance(way, str) for way in given)
+        else:
+            several = getattr(given, "ndim", 1) == 2
+        return list(given) if several else [] if given is None else [given]
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """The per-row inputs that were given and need not be numbers, by name."""
+        given = dict(zip(("cluster", "the second cluster"), self.ways, strict=False))
+        return given if self.time is None else given | {"time": self.time}
+
 
 NAMES = ("link", "power", *(one.name for one in fields(Options)))
 
@@ -73,6 +92,7 @@ def read_options(
     options = Options(family, **chosen)
     _check_values(options)
     _check_family(options, predictors)
+    _check_covariance(options, predictors)
     return options
 
 
@@ -97,6 +117,8 @@ def _check_values(options: Options) -> None:
     whole = isinstance(options.max_iter, Integral) and 0 < options.max_iter < 2**31
     require("max_iter", options.max_iter is None or whole, "a positive integer")
     require("tol", options.tol is None or _is_positive(options.tol), "a positive number")
+    whole = isinstance(options.lags, Integral) and not isinstance(options.lags, bool) and options.lags >= 0
+    require("lags", options.lags is None or whole, "an integer of at least 0")
     for name in ("columns", "fixed", "bounds", "start"):
         require(name, isinstance(getattr(options, name), Mapping), "a dict with names as its keys")
     for name in ("firth", "small_sample"):
@@ -127,3 +149,32 @@ def _check_family(options: Options, predictors: Collection[str]) -> None:
         )
     if options.firth and not (family.builtin and family.name in ("binomial", "poisson")):
         raise ValueError(f"firth=True is for the binomial and poisson families, not {family.name}.")
+
+
+def _check_covariance(options: Options, predictors: Collection[str]) -> None:
+    cov, ways, family = options.cov, len(options.ways), options.family
+    if options.cluster is not None and ways not in (1, 2):
+        raise ValueError("cluster takes one label for each row, or a pair of such for two-way clusters.")
+    if ways and cov not in ("observed", "HC0", "HC1", "jackknife"):
+        raise ValueError(f'cluster goes with cov="HC0", "HC1" or "jackknife", or with none, but not {cov!r}.')
+    if cov == "jackknife" and ways != 1:
+        raise ValueError('cov="jackknife" needs one cluster= column. To leave out single rows, number them.')
+    if cov == "HAC" and options.lags is None:
+        raise ValueError('cov="HAC" needs lags, as in lags=4.')
+    if cov != "HAC" and (options.lags is not None or options.time is not None):
+        raise ValueError('lags and time go with cov="HAC".')
+    if cov == "HAC" and options.freq_weights is not None:
+        raise ValueError('cov="HAC" needs a row for each time, not freq_weights.')
+    if cov == "expected" and predictors:
+        raise ValueError(
+            f'cov="expected" is not known for a {family.name} with predictors of further parameters.'
+        )
+    if options.error_cov is None:
+        return
+    if not (family.builtin and family.name == "gaussian" and family.has_dispersion):
+        raise ValueError("error_cov is for the gaussian family alone, without a predictor for sigma.")
+    if family.links["mu"].name != "identity":
+        raise ValueError("error_cov needs the identity link.")
+    for name in ("weights", "freq_weights", "cluster", "lags"):
+        if getattr(options, name) is not None:
+            raise ValueError(f"error_cov describes the errors in full, so it does not go with {name}.")

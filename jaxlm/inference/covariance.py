@@ -1,26 +1,109 @@
-"""Covariances of the estimates, in working coordinates."""
+"""Covariances of the estimates in working coordinates, as R's sandwich package defines them."""
 
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jax import Array
 
-from jaxlm.execution.arrays import diagonals
-from jaxlm.objectives import Regression
+from jaxlm.execution.arrays import bucket
+from jaxlm.inference import information, matrices, resampling, scores
+from jaxlm.inference.data import Data
 
 if TYPE_CHECKING:
     from jaxlm.inference.solution import Solution
 
-
-def _expected(model: Regression, point: Array) -> Array:
-    etas = model.predictors(point)
-    return model.information(model.tangents(point), model.expected_curvatures(etas))
+_ONE = np.ones(1)
+_MOST_SUMMED = 2**13  # clusters; with more, the totals of a block of rows would outweigh the block
 
 
-def working_cov(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
-    inverse = solution.estimates.inverse
-    if solution.options.cov == "expected":
-        free = diagonals(inverse) > 0
-        both = free[:, :, None] & free[:, None, :]
-        inverse = np.linalg.inv(np.where(both, solution.data.sum(_expected), np.eye(free.shape[1]))) * both
-    return inverse, solution.dispersion
+class Covariance(NamedTuple):
+    matrix: np.ndarray  # which problems may share
+    scale: np.ndarray
+    clusters: np.ndarray | None = None  # their number, in the way that has fewest
+
+
+def covariance(solution: "Solution") -> Covariance:
+    kind = solution.options.cov
+    return (_clustered if solution.options.ways and kind != "jackknife" else _KINDS[kind])(solution)
+
+
+def _observed(solution: "Solution") -> Covariance:
+    return Covariance(solution.estimates.inverse, solution.dispersion)
+
+
+def _expected(solution: "Solution") -> Covariance:
+    return Covariance(information.bread(solution), solution.dispersion)
+
+
+def _meat(solution: "Solution", power: int = 0) -> np.ndarray:
+    inverse, expected = (
+        (information.first_inverse(solution), solution.has_expected) if power else (None, False)
+    )
+    return solution.data.sum(scores.independent, inverse, power=power, expected=expected)
+
+
+def _opg(solution: "Solution") -> Covariance:
+    # The scores were taken at a dispersion of 1.
+    return Covariance(matrices.inverse(_meat(solution), information.free(solution)), solution.dispersion**2)
+
+
+def _sandwich(solution: "Solution", meat: np.ndarray) -> np.ndarray:
+    bread, free = information.bread(solution), information.free(solution)
+    return bread @ np.where(free[:, :, None] & free[:, None, :], meat, 0) @ bread
+
+
+def _heteroscedastic(solution: "Solution", power: int = 0, corrected: bool = False) -> Covariance:
+    scale = solution.per_df(solution.estimates.nobs) if corrected else _ONE
+    return Covariance(_sandwich(solution, _meat(solution, power)), scale)
+
+
+def _labelled(solution: "Solution", labels: np.ndarray) -> tuple[Data, Any]:
+    """The data and the argument for a function of `scores`."""
+    data = solution.data
+    if solution.likelihood is None:
+        return data, labels[None]
+    rows = data.model.rows
+    return data.with_(rows=rows._replace(columns={**rows.columns, scores.LABEL: labels[None]})), None
+
+
+def _autocorrelated(solution: "Solution") -> Covariance:
+    data, labels = _labelled(solution, solution.data.context.time)
+    return Covariance(
+        _sandwich(solution, data.map(scores.autocorrelated, labels, lags=solution.options.lags)), _ONE
+    )
+
+
+def _one_way(solution: "Solution", codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    (data, labels), clusters = _labelled(solution, codes), max(64, bucket(int(codes.max()) + 1, 1))
+    if data.batch.is_tall and clusters <= _MOST_SUMMED:
+        meat, count = scores.from_totals(*data.sum(scores.cluster_totals, labels, clusters=clusters))
+    else:
+        meat, count = data.map(scores.clustered, labels, clusters=clusters)
+    return meat * np.where(count > 1, count / (count - 1), np.nan)[:, None, None], count
+
+
+def _clustered(solution: "Solution") -> Covariance:
+    options = solution.options
+    meats, counts = zip(*(_one_way(solution, codes) for codes in solution.data.context.clusters), strict=True)
+    meat = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
+    corrected = options.cov == "HC1" or (options.cov == "observed" and solution.is_gaussian)
+    scale = solution.per_df(solution.estimates.nobs - 1) if corrected else _ONE
+    return Covariance(_sandwich(solution, meat), scale, np.min(counts, axis=0))
+
+
+def _jackknife(solution: "Solution") -> Covariance:
+    matrix, clusters = resampling.jackknife(solution)
+    return Covariance(matrix, _ONE, clusters)
+
+
+_KINDS: dict[str, Any] = {
+    "observed": _observed,
+    "expected": _expected,
+    "opg": _opg,
+    "HC0": _heteroscedastic,
+    "HC1": partial(_heteroscedastic, corrected=True),
+    "HC2": partial(_heteroscedastic, power=1),
+    "HC3": partial(_heteroscedastic, power=2),
+    "HAC": _autocorrelated,
+    "jackknife": _jackknife,
+}

@@ -1,7 +1,7 @@
 """The rows behind a fit, kept for the members that are computed on first use."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -11,6 +11,8 @@ from jaxlm.execution import Batch, Estimates, Task
 from jaxlm.execution.arrays import take
 from jaxlm.execution.coordinates import rotate
 from jaxlm.execution.watch import Watch
+from jaxlm.execution.widening import Widened
+from jaxlm.inference.context import Context
 from jaxlm.objectives import Limit
 
 _ENTRIES = 2**21  # of the designs that are rotated at once
@@ -25,7 +27,25 @@ class Data:
 
     _task: Task
     estimates: Estimates
-    watch: Watch
+    watch: Watch = field(default_factory=Watch)
+    context: Context = field(default_factory=Context)
+
+    @property
+    def batch(self) -> Batch:
+        """For its structure. To read its values, go through `task`."""
+        return self._task.batch
+
+    @property
+    def model(self) -> Any:
+        return self.batch.objective
+
+    @property
+    def original(self) -> "Data":
+        """The rows before any whitening."""
+        whitening = self.context.whitening
+        return (
+            self if whitening is None else replace(self, _task=replace(self._task, batch=whitening.original))
+        )
 
     @property
     def task(self) -> Task:
@@ -34,7 +54,13 @@ class Data:
         return self._task
 
     def select(self, index: np.ndarray) -> "Data":
-        return Data(self._task.select(index), take(self.estimates, index), self.watch)
+        return Data(
+            self._task.select(index), take(self.estimates, index), self.watch, self.context.select(index)
+        )
+
+    def with_(self, **changes: Any) -> "Data":
+        """The same estimates, with some of the objective's fields replaced."""
+        return replace(self, _task=replace(self._task, batch=self.batch.with_(**changes)))
 
     def map(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         return self._each(Batch.map, function, arguments, static)
@@ -44,6 +70,16 @@ class Data:
 
     def rows(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         return self._each(Batch.rows, function, arguments, static)
+
+    def widened(self) -> tuple[Batch, np.ndarray] | None:
+        """One small fit and its point, in a shape for which other models have already compiled."""
+        if self.batch.size > 1 or Widened.of(self.batch) is None:
+            return None
+        batch, transform = self.common(), self.estimates.transform
+        if self.estimates.own is not None and self.estimates.own.all():
+            batch = replace(batch, objective=rotate(batch.objective, transform))
+        wide = Widened.of(batch)
+        return wide and (wide.batch, wide.vector(self.estimates.point))
 
     def common(self) -> Batch:
         """The batch in the coordinates of the problems that have none of their own."""

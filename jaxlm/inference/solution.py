@@ -1,21 +1,29 @@
 """A fitted batch, flat: every array here has one leading axis, for its problems or shared by them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from jaxlm.execution import Estimates, Task
+from jaxlm.execution.arrays import take
 from jaxlm.execution.watch import Watch
-from jaxlm.families import Likelihood
-from jaxlm.inference import covariance, statistics
+from jaxlm.families import Likelihood, bind
+from jaxlm.inference import distributions, information, statistics, wald
+from jaxlm.inference.context import Context
+from jaxlm.inference.covariance import Covariance, covariance
 from jaxlm.inference.data import Data
+from jaxlm.inference.distributions import Test
+from jaxlm.inference.refits import reached
+from jaxlm.numerics.mapping import shared
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
-from jaxlm.solvers import Status
 
-_HAS_ERRORS = np.isin(list(Status), [Status.CONVERGED, Status.NO_FINITE_MLE, Status.BOUNDARY])
+_DEVIANCES = ("deviance", "null_deviance", "r2", "adj_r2")
+# The members that need the rows. A solution without data is given them.
+_KEPT = ("dispersion", "test_df", "intercept", "has_intercept", "n_missing", "loglik", *_DEVIANCES[:2])
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,23 +33,126 @@ class Solution:
     estimates: Estimates
     likelihood: Likelihood | None  # batched like the objective; None for a free-form model
     slices: tuple[slice, ...]  # each parameter's coefficients
-    data: Data
+    _data: Data | None
 
     @classmethod
-    def of(cls, task: Task, estimates: Estimates, names: Sequence[str], options: Options) -> "Solution":
-        model = task.batch.objective
-        data = Data(task, estimates, Watch.of(model))
+    def of(
+        cls,
+        task: Task,
+        estimates: Estimates,
+        names: Sequence[str],
+        options: Options,
+        context: Context | None = None,
+    ) -> "Solution":
+        model, context = task.batch.objective, context or Context()
+        watched = context.whitening and (context.whitening.original.objective, context.whitening.error_cov)
+        if not isinstance(model, Regression) and not model.has_rows:
+            estimates = estimates._replace(nobs=np.full(len(estimates.status), np.nan))
+        data = Data(task, estimates, Watch.of((model, watched)), context)
         if isinstance(model, Regression):
             return cls(tuple(names), options, estimates, model.likelihood, tuple(model.slices), data)
         return cls(tuple(names), options, estimates, None, (slice(0, len(names)),), data)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """Plain arrays, with no rows, from which `restore` makes a solution."""
+        arrays = {f"estimates.{name}": a for name, a in self.estimates._asdict().items() if a is not None}
+        arrays |= {name: getattr(self, name) for name in _KEPT if self.has(name)}
+        arrays |= dict(zip(("matrix", "scale"), self.working_cov, strict=True))
+        arrays["is_regression"] = np.array([self.likelihood is not None])
+        arrays["is_linear_model"] = np.array([self.is_linear_model])
+        return {name: np.asarray(array) for name, array in arrays.items()}
+
+    @classmethod
+    def restore(
+        cls, arrays: Mapping[str, np.ndarray], names: Sequence[str], options: Options, slices: Sequence[slice]
+    ) -> "Solution":
+        estimates = Estimates(*(arrays.get(f"estimates.{name}") for name in Estimates._fields))
+        family, likelihood = options.family, None
+        if arrays["is_regression"][0]:
+            columns = [
+                name for name, need in family.columns.items() if need or name in (*options.columns, "trials")
+            ]
+            likelihood = shared(bind(family, columns, np.float64))
+        solution = cls(tuple(names), options, estimates, likelihood, tuple(slices), None)
+        vars(solution).update({name: arrays[name] for name in _KEPT if name in arrays})
+        vars(solution).update(
+            working_cov=(arrays["matrix"], arrays["scale"]),
+            is_linear_model=bool(arrays["is_linear_model"][0]),
+        )
+        return solution
+
+    def select(self, index: np.ndarray) -> "Solution":
+        estimates = take(self.estimates, index)._replace(status=self.estimates.status[index])
+        chosen = replace(self, estimates=estimates, _data=self._data and self._data.select(index))
+        known = {name: vars(self)[name] for name in (*_KEPT, "working_cov") if name in vars(self)}
+        vars(chosen).update(take(known, index), is_linear_model=self.is_linear_model)
+        return chosen
+
+    @property
+    def data(self) -> Data:
+        if self._data is None:
+            raise ValueError(
+                "This needs the rows of the fit, which a saved model does not hold. Fit it again."
+            )
+        return self._data
 
     @property
     def size(self) -> int:
         return len(self.estimates.status)
 
-    def select(self, index: np.ndarray) -> "Solution":
-        data = self.data.select(index)
-        return replace(self, estimates=data.estimates, data=data)
+    # What kind of model it is.
+
+    def has(self, name: str) -> bool:
+        """Whether this member is defined for the model."""
+        if name in _DEVIANCES:
+            return self.likelihood is not None and self.options.family.saturated is not None
+        return self.is_linear_model if name == "f_test" else True
+
+    def require(self, what: str, *hooks: str) -> None:
+        """Refuse `what` unless there is a family, and it has these hooks."""
+        if self.likelihood is None:
+            raise ValueError(f"A fit by mle has no {what}, since it has no family and no response.")
+        family = self.options.family
+        if missing := [hook for hook in hooks if getattr(family, hook) is None]:
+            needs = ", ".join(f"{hook}=..." for hook in missing)
+            raise ValueError(f"For {what}, the family {family.name} needs with_({needs}).")
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the errors are normal with one variance, whatever the mean is."""
+        family = self.options.family
+        return (
+            self.likelihood is not None
+            and family.builtin
+            and family.name == "gaussian"
+            and family.has_dispersion
+        )
+
+    @cached_property
+    def is_linear_model(self) -> bool:
+        return self.likelihood is not None and self.data.model.least_squares
+
+    @property
+    def is_robust(self) -> bool:
+        return bool(self.options.ways) or self.options.cov not in ("observed", "expected", "opg")
+
+    @cached_property
+    def has_expected(self) -> bool:
+        return self.likelihood is not None and information.has_linear_score(
+            self.options.family, self.likelihood
+        )
+
+    @cached_property
+    def intercept(self) -> np.ndarray:
+        """Which of the first predictor's columns are one."""
+        return statistics.intercept_columns(self)
+
+    @cached_property
+    def has_intercept(self) -> np.ndarray:
+        """Whether the null model is a constant, as it also is for a curve."""
+        return self.intercept.any(axis=1) | (self.likelihood is not None and self.data.model.is_curve)
+
+    # Degrees of freedom.
 
     @cached_property
     def rank(self) -> np.ndarray:
@@ -49,17 +160,53 @@ class Solution:
         return self.estimates.counted[:, self.slices[0]].sum(axis=1)
 
     @cached_property
+    def n_parameters(self) -> np.ndarray:
+        """All that was estimated, with the dispersion where the likelihood has one."""
+        estimated = self.options.family.has_dispersion and isinstance(self.options.dispersion, str)
+        return self.estimates.counted.sum(axis=1) + estimated
+
+    @cached_property
     def df_resid(self) -> np.ndarray:
         return self.estimates.nobs - self.rank
 
+    def per_df(self, total: Any) -> np.ndarray:
+        return total / np.where(self.df_resid > 0, self.df_resid, np.nan)
+
+    @cached_property
+    def n_missing(self) -> np.ndarray:
+        return statistics.missing_rows(self)
+
+    @cached_property
+    def is_small_sample(self) -> np.ndarray:
+        """Which problems estimate further parameters, and allow for that in their tests."""
+        return self.estimates.counted[:, self.slices[0].stop :].any(axis=1) & self.options.small_sample
+
+    @cached_property
+    def model_df(self) -> np.ndarray:
+        """The denominator's degrees of freedom in a test that trusts the model; infinite for z and χ²."""
+        finite = self.is_small_sample | (self.options.dispersion == "pearson")
+        return np.where(finite, np.where(self.df_resid > 0, self.df_resid, np.nan), np.inf)
+
+    @cached_property
+    def test_df(self) -> np.ndarray:
+        clusters = self._covariance.clusters if self.options.ways else None
+        return self.model_df if clusters is None else clusters - 1.0
+
+    @cached_property
+    def test_scale(self) -> np.ndarray:
+        """What multiplies `stat` before it is taken as t."""
+        scaled = self.is_small_sample & (not self.options.ways)
+        return np.where(scaled, np.sqrt(self.df_resid / self.estimates.nobs), 1.0)
+
+    # Errors and tests of the coefficients.
+
     @cached_property
     def dispersion(self) -> np.ndarray:
-        rule, estimates = self.options.dispersion, self.estimates
+        rule = self.options.dispersion
         if not isinstance(rule, str):
             return np.array([float(rule)])
-        pearson = estimates.spread if self.options.family.has_dispersion else statistics.pearson(self)
-        df = estimates.nobs if rule == "mle" else self.df_resid
-        return pearson / np.where(df > 0, df, np.nan)
+        pearson = statistics.pearson(self)
+        return pearson / self.estimates.nobs if rule == "mle" else self.per_df(pearson)
 
     @cached_property
     def has_error(self) -> np.ndarray:
@@ -69,13 +216,17 @@ class Solution:
             estimates.counted
             & np.isfinite(estimates.coef)
             & ~estimates.at_bound
-            & _HAS_ERRORS[estimates.status, None]
+            & reached(estimates)[:, None]
         )
+
+    @cached_property
+    def _covariance(self) -> Covariance:
+        return covariance(self)
 
     @cached_property
     def working_cov(self) -> tuple[np.ndarray, np.ndarray]:
         """The covariance in working coordinates, as a matrix that problems may share times a scale."""
-        return covariance.working_cov(self)
+        return self._covariance[:2]
 
     @cached_property
     def se(self) -> np.ndarray:
@@ -89,5 +240,51 @@ class Solution:
         return np.where(self.has_error[:, :, None] & self.has_error[:, None, :], cov, np.nan)
 
     @cached_property
-    def totals(self) -> statistics.Totals:
-        return statistics.totals(self)
+    def stat(self) -> np.ndarray:
+        return self.estimates.coef / self.se
+
+    @cached_property
+    def pvalue(self) -> np.ndarray:
+        return distributions.two_sided(self.stat * self.test_scale[:, None], self.test_df[:, None])
+
+    def critical(self, level: float) -> np.ndarray:
+        """The multiple of a standard error that gives Wald limits."""
+        return distributions.critical(level, self.test_df) / self.test_scale
+
+    # Statistics of the whole fit.
+
+    @cached_property
+    def loglik(self) -> np.ndarray:
+        return statistics.loglik(self)
+
+    @cached_property
+    def aic(self) -> np.ndarray:
+        return 2 * self.n_parameters - 2 * self.loglik
+
+    @cached_property
+    def bic(self) -> np.ndarray:
+        return np.log(self.estimates.nobs) * self.n_parameters - 2 * self.loglik
+
+    @cached_property
+    def deviance(self) -> np.ndarray:
+        self.require("deviance", "saturated")
+        return statistics.deviance(self)
+
+    @cached_property
+    def null_deviance(self) -> np.ndarray:
+        self.require("null deviance", "saturated")
+        return statistics.null_deviance(self)
+
+    @cached_property
+    def r2(self) -> np.ndarray:
+        """The share of the null deviance that the model explains."""
+        return 1 - self.deviance / np.where(self.null_deviance > 0, self.null_deviance, np.nan)
+
+    @cached_property
+    def adj_r2(self) -> np.ndarray:
+        return 1 - (1 - self.r2) * self.per_df(self.estimates.nobs - self.has_intercept)
+
+    @cached_property
+    def f_test(self) -> Test | None:
+        """Of a linear model's coefficients, the intercept aside."""
+        return wald.of_columns(self, ~self.intercept) if self.is_linear_model else None

@@ -1,0 +1,66 @@
+"""Tail areas and critical values. Infinite degrees of freedom give the normal and χ² limits."""
+
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Test(NamedTuple):
+    stat: np.ndarray  # F, or χ² where `df_resid` is infinite
+    df: np.ndarray
+    df_resid: np.ndarray
+    pvalue: np.ndarray
+
+    @classmethod
+    def of(cls, chi2: Any, df: Any, df_resid: Any) -> "Test":
+        """From a statistic on the χ² scale, which is `df` times F."""
+        from scipy import special
+
+        chi2, df, df_resid = np.broadcast_arrays(np.where(df > 0, chi2, np.nan), df, df_resid)
+        limit, pvalue = np.isinf(df_resid), np.empty(chi2.shape)
+        stat = np.where(limit, chi2, chi2 / df)
+        pvalue[limit] = special.chdtrc(df[limit], stat[limit])
+        pvalue[~limit] = special.fdtrc(df[~limit], df_resid[~limit], stat[~limit])
+        return cls(stat, df, df_resid, pvalue)
+
+
+def two_sided(stat: np.ndarray, df: np.ndarray) -> np.ndarray:
+    from scipy import special
+
+    lower = -np.abs(stat)  # the small tail itself, so that it keeps its digits
+    return 2 * (special.ndtr(lower) if np.isinf(df).all() else special.stdtr(df, lower))
+
+
+def tail(level: float) -> float:
+    """The probability on each side of an interval."""
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}.")
+    return (1 - level) / 2
+
+
+def critical(level: float, df: np.ndarray) -> np.ndarray:
+    from scipy import special
+
+    distinct, places = np.unique(df, return_inverse=True)  # a quantile costs a root search
+    found = np.where(
+        np.isposinf(distinct), special.ndtri(tail(level)), special.stdtrit(distinct, tail(level))
+    )
+    return -found[places]
+
+
+def adjust(pvalues: np.ndarray, method: str) -> np.ndarray:
+    """Benjamini and Hochberg's ("fdr" or "bh") or Holm's adjustment along axis 0. NaN is no test."""
+    if not isinstance(method, str) or method.lower() not in ("fdr", "bh", "holm"):
+        raise ValueError(f'adjust must be "fdr" (also called "bh") or "holm", not {method!r}.')
+    pvalues = np.asarray(pvalues, float).T
+    order = np.argsort(pvalues, axis=-1)  # NaN goes last
+    rising = np.take_along_axis(pvalues, order, axis=-1)
+    tests, rank = (~np.isnan(pvalues)).sum(axis=-1, keepdims=True), np.arange(1, pvalues.shape[-1] + 1)
+    if method.lower() == "holm":
+        raised = np.maximum.accumulate(rising * (tests - rank + 1), axis=-1)
+    else:
+        raised = np.fmin.accumulate((rising * tests / rank)[..., ::-1], axis=-1)[..., ::-1]
+    adjusted = np.empty_like(raised)
+    np.put_along_axis(adjusted, order, np.minimum(raised, 1), axis=-1)
+    return adjusted.T

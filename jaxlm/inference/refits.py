@@ -1,0 +1,50 @@
+"""Tasks that fit a solution's problems again, with other rows or with some coefficients held."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxlm.execution import Estimates, Task
+from jaxlm.execution.arrays import diagonals
+from jaxlm.execution.coordinates import rotate
+from jaxlm.objectives import Box, Firth
+from jaxlm.solvers import Status
+
+if TYPE_CHECKING:
+    from jaxlm.inference.solution import Solution
+
+_REACHED = np.isin(list(Status), [Status.CONVERGED, Status.NO_FINITE_MLE, Status.BOUNDARY])
+
+
+def reached(estimates: Estimates) -> np.ndarray:
+    """Which problems are at their maximum, be it at a bound or at infinity."""
+    return _REACHED[estimates.status]
+
+
+def again(solution: "Solution") -> Task:
+    """The task of `solution`, starting where it ended."""
+    task, estimates = solution.data.task, solution.estimates
+    if task.batch.pads_rows and task.design_rows is None:  # what was aliased in one fit is so in its copies
+        task = replace(task, design_rows=np.asarray(task.batch.objective.guarded().rows.usable))
+    if solution.is_linear_model:  # its own start is the answer
+        return task
+    warm = (estimates.status == Status.CONVERGED)[:, None]
+    return replace(task, start=np.where(warm, estimates.finite, task.start))
+
+
+def holding(task: Task, columns: np.ndarray, values: Any = 0.0) -> Task:
+    """`task` with these coefficients fixed."""
+    return replace(task, box=Box(*(np.where(columns, values, bound) for bound in task.box)))
+
+
+def without_aliased(solution: "Solution") -> Task:
+    """Like `again`, but an aliased column cannot step in for one that is then held."""
+    task, null = again(solution), solution.estimates.null
+    if null is None:
+        return task
+    aliased = diagonals(null) != 0
+    if isinstance(model := task.batch.objective, Firth):  # its penalty counts every column that is not zero
+        cleared = rotate(model, np.eye(model.width) * ~aliased[:, None])
+        task = replace(task, batch=replace(task.batch, objective=cleared))
+    return holding(task, aliased)

@@ -1,0 +1,165 @@
+"""The bootstrap and the jackknife: one batch of refits, in which only the counts or the responses differ."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlm.execution import Task, estimate
+from jaxlm.execution.arrays import select
+from jaxlm.inference import distributions, information, refits, simulation
+from jaxlm.objectives import FreeForm
+
+if TYPE_CHECKING:
+    from jaxlm.inference.solution import Solution
+
+_ENTRIES = 2**22  # of the counts that are drawn at once
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Counted(FreeForm):
+    count: Any  # how often each row occurs
+
+    def loglik_rows(self, coef: Array) -> Array:
+        return jnp.where(self.count > 0, self.count * super().loglik_rows(coef), 0)
+
+
+def _counts(solution: "Solution") -> np.ndarray:
+    """How often each row occurs: `(1, n)`, or a row for each problem."""
+    model = solution.data.task.batch.objective
+    if solution.likelihood is not None:
+        return np.nan_to_num(np.asarray(model.rows.count[:]), posinf=0).clip(0)
+    if not model.has_rows:
+        raise ValueError("To resample, the log-likelihood must return one value for each row, not their sum.")
+    return np.ones((1, model.function.shapes.size))
+
+
+def _repeated(task: Task, field: str, layers: np.ndarray) -> Task:
+    """Every problem once for each of the `(draws, problems or 1, n)` counts or responses."""
+    draws, own, n = layers.shape
+    draw, problem = np.divmod(np.arange(draws * task.batch.size), task.batch.size)
+    leaf, task = select(layers.reshape(-1, n), draw * own + problem % own), task.select(problem)
+    model = task.batch.objective
+    if isinstance(model, FreeForm):
+        model = _Counted(model.function, model.data, model.size, leaf)
+    else:
+        model = replace(model, rows=model.rows._replace(**{field: leaf}))
+    if len(task.start) == 1:  # so that there is a result for each draw, even if all else is shared
+        task = replace(task, start=task.start.repeat(len(problem) if len(layers) * own == 1 else 1, axis=0))
+    return replace(task, batch=replace(task.batch, objective=model))
+
+
+def _strata(solution: "Solution", counts: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """The sets of usable rows that are resampled apart, each after its row of `counts`."""
+    groups = solution.data.batch.groups
+    if groups is None:
+        return [(i, np.flatnonzero(count)) for i, count in enumerate(counts)]
+    members = (
+        groups.order[start : start + size] for start, size in zip(groups.starts, groups.sizes, strict=True)
+    )
+    return [(0, rows[counts[0, rows] > 0]) for rows in members]
+
+
+def _tallies(rng: np.random.Generator, draws: int, sizes: np.ndarray) -> np.ndarray:
+    """How often each unit is drawn, where a unit stands for `sizes` copies of itself."""
+    units = len(sizes)
+    if (sizes != 1).any():
+        return rng.multinomial(round(sizes.sum()), sizes / sizes.sum(), draws)
+    picks = rng.integers(units, size=(draws, units)) + units * np.arange(draws)[:, None]
+    return np.bincount(picks.ravel(), minlength=draws * units).reshape(draws, units)
+
+
+def _resampled(
+    solution: "Solution", rng: np.random.Generator, draws: int, codes: np.ndarray | None
+) -> np.ndarray:
+    counts = _counts(solution)
+    plain = np.isin(counts, (0, 1)).all()  # then no row is drawn anywhere near 255 times
+    layers = np.zeros((draws, *counts.shape), np.uint8 if plain else np.float64)
+    for i, rows in _strata(solution, counts):
+        if not rows.size:
+            continue
+        sizes, unit, copies = counts[i, rows], slice(None), 1
+        if codes is not None:
+            present, unit = np.unique(codes[rows], return_inverse=True)  # type: ignore[assignment]
+            sizes, copies = np.ones(len(present)), sizes
+        step = max(1, _ENTRIES // len(rows))
+        for first in range(0, draws, step):
+            layers[first : first + step, i, rows] = (
+                _tallies(rng, min(step, draws - first), sizes)[:, unit] * copies
+            )
+    return layers
+
+
+def bootstrap(solution: "Solution", draws: int, rng: np.random.Generator, method: str | None) -> "Solution":
+    """`draws` refits of each problem, draw by draw. Problems that share their rows share the resamples."""
+    data, options = solution.data, solution.options
+    method = method or ("clusters" if options.ways else "rows")
+    if method not in ("rows", "clusters", "model"):
+        raise ValueError(f'The method of a bootstrap is "rows", "clusters" or "model", not {method!r}.')
+    if data.context.redrawn:
+        raise ValueError("These are resamples already. Bootstrap the fit that they came from.")
+    if method == "clusters" and len(options.ways) != 1:
+        raise ValueError('To resample clusters, fit with one cluster= column. Or pass method="rows".')
+    task = refits.again(solution)
+    if method == "model":
+        if options.freq_weights is not None:
+            raise ValueError("A bootstrap from the model needs a row for each observation, not freq_weights.")
+        layers = simulation.responses(solution, draws, rng)
+        if not data.model.gaps:  # then the counts alone tell which rows are left out
+            layers[np.isnan(layers)] = 1
+            failed = ~refits.reached(solution.estimates)
+            task = replace(task, invalid=failed if failed.any() else None)
+        task = _repeated(task, "y", layers)
+    else:
+        codes = data.context.clusters[0] if method == "clusters" else None
+        task = _repeated(task, "count", _resampled(solution, rng, draws, codes))
+        options = replace(options, freq_weights=1)
+    context = replace(data.context.select(np.arange(task.batch.size) % solution.size), redrawn=True)
+    options = replace(options, cov="observed", cluster=None)
+    return solution.of(task, estimate(task), solution.names, options, context)
+
+
+def percentiles(draws: "Solution", size: int, level: float) -> np.ndarray:
+    """Limits `(size, p, 2)` from the refits that reached their maximum. An infinite estimate counts."""
+    coef = np.where(refits.reached(draws.estimates)[:, None], draws.estimates.coef, np.nan)
+    rising = np.sort(coef.reshape(-1, size, coef.shape[1]), axis=0).transpose(1, 2, 0)
+    last, tail = np.maximum((~np.isnan(rising)).sum(axis=2, keepdims=True) - 1, 0), distributions.tail(level)
+    place = last * np.array([tail, 1 - tail])
+    below, above = (np.take_along_axis(rising, end(place).astype(int), axis=2) for end in (np.floor, np.ceil))
+    return np.where(
+        np.isinf(below), below, below + np.where(above == below, 0, (above - below) * (place % 1))
+    )
+
+
+def jackknife(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
+    """The covariance of the fits that each leave out one cluster, about their mean, and their number."""
+    estimates, task, counts = solution.estimates, refits.again(solution), _counts(solution)
+    codes, size, width = solution.data.context.clusters[0], solution.size, len(solution.names)
+    count, step = int(codes.max()) + 1, max(2, _ENTRIES // max(counts.size, size * width**2))
+    back = None if estimates.transform is None else np.linalg.inv(estimates.transform)
+    clusters, total, squares = np.zeros(size), np.zeros((size, width)), np.zeros((size, width, width))
+    lost = np.zeros((size, width), bool)
+    for first in range(0, count, step):
+        left_out = np.arange(first, min(first + step, count))[:, None, None]
+        found = estimate(_repeated(task, "count", counts * (codes != left_out)))
+        shape = (len(left_out), size, -1)
+        present = (solution.likelihood is None) | (
+            found.nobs.reshape(shape) < estimates.nobs[:, None] * (1 - 1e-13)
+        )
+        present = np.broadcast_to(present, (len(left_out), size, 1))
+        known = (np.isfinite(found.coef) & refits.reached(found)[:, None]).reshape(shape)
+        moves = np.where(present, found.finite.reshape(shape) - estimates.finite, 0)
+        moves = np.nan_to_num(moves if back is None else (back @ moves[..., None])[..., 0])
+        clusters += present.sum(axis=(0, 2))
+        total += moves.sum(axis=0)
+        squares += moves.transpose(1, 2, 0) @ moves.transpose(1, 0, 2)
+        lost |= (present & ~known).any(axis=0)
+    g, free = clusters[:, None, None], information.free(solution)
+    matrix = (squares - total[:, :, None] * total[:, None, :] / g) * np.where(g > 1, (g - 1) / g, np.nan)
+    # Without some cluster a coefficient may have no estimate, and so there is no jackknife.
+    spoilt = (lost & solution.has_error).any(axis=1)[:, None, None]
+    return np.where(spoilt, np.nan, matrix * (free[:, :, None] & free[:, None, :])), clusters

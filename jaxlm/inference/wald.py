@@ -1,0 +1,118 @@
+"""Tests that need only the estimates and their covariance: linear hypotheses and the delta method."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxlm.execution.arrays import apply, bucket, padded, take
+from jaxlm.inference import matrices
+from jaxlm.inference.distributions import Test
+from jaxlm.inference.refits import reached
+from jaxlm.numerics.programs import Program, trace
+
+if TYPE_CHECKING:
+    from jaxlm.execution import Estimates
+    from jaxlm.inference.solution import Solution
+
+_ENTRIES = 2**22  # of the Jacobians that are held at once
+
+
+def _working(estimates: "Estimates", contrasts: np.ndarray) -> np.ndarray:
+    return contrasts if estimates.transform is None else contrasts @ estimates.transform
+
+
+def effects(estimates: "Estimates", cov: np.ndarray, contrasts: np.ndarray, values: Any = None) -> np.ndarray:
+    """The departures from `contrasts @ coef = values`, each made independent of those before it.
+
+    The hypothesis is first given an orthonormal basis in working coordinates: the covariance of the
+    contrasts themselves can be too ill-conditioned to invert.
+    """
+    basis, triangle = np.linalg.qr(_working(estimates, contrasts[None]).mT)
+    departures = apply(basis.mT, estimates.point)
+    if values is not None:
+        departures = departures - np.linalg.solve(triangle.mT, values)
+    departures = departures * (signs := np.sign(np.diagonal(triangle, axis1=1, axis2=2)))
+    basis = basis * signs[:, None, :]
+    return apply(matrices.inverse_root(basis.mT @ cov @ basis), departures)
+
+
+def _test(solution: "Solution", squares: np.ndarray, df: Any) -> Test:
+    return Test.of(squares / solution.working_cov[1] * solution.test_scale**2, df, solution.test_df)
+
+
+def errors(solution: "Solution", slopes: np.ndarray) -> np.ndarray:
+    """The standard errors of functions with these `(problems, q, p)` derivatives in the coefficients."""
+    (matrix, scale), estimates = solution.working_cov, solution.estimates
+    fixed = ~estimates.counted & np.isfinite(estimates.coef) & reached(estimates)[:, None]
+    unknown = ((slopes != 0) & ~(solution.has_error | fixed)[:, None, :]).any(axis=2)
+    working = _working(estimates, slopes)
+    return np.where(unknown, np.nan, np.sqrt((working @ matrix * working).sum(axis=2) * scale[:, None]))
+
+
+def linear(
+    solution: "Solution", contrasts: np.ndarray, values: np.ndarray
+) -> tuple[Test, np.ndarray, np.ndarray]:
+    """The joint test, and each contrast's estimate and error."""
+    estimates, se = solution.estimates, errors(solution, contrasts[None])
+    squares = (effects(estimates, solution.working_cov[0], contrasts, values) ** 2).sum(axis=1)
+    estimate = np.where(contrasts != 0, contrasts * estimates.coef[:, None, :], 0).sum(axis=2)
+    return _test(solution, np.where(np.isnan(se).any(axis=1), np.nan, squares), len(contrasts)), estimate, se
+
+
+def _patterns(mask: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each distinct row of `mask`, after the problems that have it."""
+    if (mask == mask[0]).all():
+        yield slice(None), mask[0]
+        return
+    distinct, which = np.unique(mask, axis=0, return_inverse=True)
+    order = np.argsort(which.ravel(), kind="stable")
+    yield from zip(np.split(order, np.cumsum(np.bincount(which.ravel()))[:-1]), distinct, strict=True)
+
+
+def selectors(tested: np.ndarray, absent: np.ndarray) -> np.ndarray:
+    """The contrasts that set these coefficients to 0, with the `tested` ones last."""
+    return np.eye(len(tested))[np.r_[np.flatnonzero(absent), np.flatnonzero(tested)]]
+
+
+def of_columns(solution: "Solution", tested: np.ndarray, absent: Any = False) -> Test:
+    """That the `tested` coefficients are 0, if the `absent` ones are. Aliased and fixed ones do not count."""
+    estimates, squares = solution.estimates, np.full(solution.size, np.nan)
+    tested, absent = np.broadcast_arrays(tested & estimates.counted, absent & estimates.counted)
+    for index, pattern in _patterns(np.concatenate([tested, absent], axis=1)):
+        own, before = np.split(pattern, 2)
+        if own.any():
+            found = effects(*take((estimates, solution.working_cov[0]), index), selectors(own, before))
+            squares[index] = (found[:, before.sum() :] ** 2).sum(axis=1)
+    # A coefficient that is NaN only for want of a baseline still has its place in a joint test.
+    lost = (tested & (estimates.at_bound | np.isinf(estimates.coef))).any(axis=1) | ~reached(estimates)
+    if estimates.unbounded is not None:
+        lost |= (tested & estimates.unbounded.any(axis=2)).any(axis=1)
+    return _test(solution, np.where(lost, np.nan, squares), tested.sum(axis=1))
+
+
+@jax.jit
+def _linearized(program: Program, coef: Array) -> tuple[Array, Array]:
+    def flat(one: Array) -> tuple[Array, Array]:
+        return (program(one).ravel(),) * 2
+
+    return jax.vmap(jax.jacfwd(flat, has_aux=True))(coef)
+
+
+def delta(solution: "Solution", function: Callable[[Array], Array]) -> tuple[np.ndarray, np.ndarray]:
+    """The value and standard error of a function of the vector of coefficients."""
+    coef = solution.estimates.coef
+    width = coef.shape[1]
+    program = trace(function, jax.ShapeDtypeStruct((width,), float), "The function")
+    # A function such as an average marginal effect works on all the rows that it has captured.
+    entries = width * max([program.shapes.size, *(np.size(array) for array in program.captured)])
+    step = min(max(1, _ENTRIES // entries), bucket(len(coef), 1))
+    parts = [
+        _linearized(program, padded(coef[first : first + step], (step, width), float))
+        for first in range(0, len(coef), step)
+    ]
+    slopes, values = (np.concatenate(arrays)[: len(coef)] for arrays in zip(*parts, strict=True))
+    shape = (len(coef), *program.shapes.shape)
+    return values.reshape(shape), errors(solution, slopes).reshape(shape)
