@@ -9,6 +9,7 @@ from jaxlm.execution.arrays import apply, diagonals
 
 EPS = np.finfo(np.float64).eps
 WELL_CONDITIONED = 1e5  # a variance inflation factor up to which normal equations keep 11 digits
+SINGULAR = 0.01 / EPS  # and one at which they keep none
 _BLOCK = 2**18  # entries worked on at once
 
 

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlm.execution.arrays import apply, diagonals
+from jaxlm.execution.conditioning import Basis
+from jaxlm.objectives import Box
+from jaxlm.solvers import Outcome, Status
 
 
 class Estimates(NamedTuple):
@@ -30,6 +33,32 @@ class Estimates(NamedTuple):
     unbounded: Any = None
     direction: Any = None
     depth: Any = None
+
+    @classmethod
+    def of(cls, found: Outcome, box: Box, basis: Basis | None = None) -> "Estimates":
+        """The solver's outcome as it stands. It worked in the coordinates of `basis`."""
+        coef, counted = found.coef, ~box.held
+        at_bound = counted & ((coef <= box.lower) | (coef >= box.upper))
+        status = np.where(found.status < 0, Status.NOT_CONVERGED, found.status).astype(np.int8)
+        status[(status == Status.CONVERGED) & at_bound.any(axis=1)] = Status.BOUNDARY
+        if basis is not None:
+            coef = np.where(basis.aliased, np.nan, apply(basis.transform, coef))
+            counted = counted & ~basis.aliased
+            status[np.isnan(coef).all(axis=1)] = Status.NOT_IDENTIFIED
+        return cls(
+            coef,
+            status,
+            found.steps,
+            found.nobs,
+            found.spread,
+            found.value,
+            counted,
+            at_bound,
+            found.coef,
+            found.cov,
+            transform=basis and basis.transform,
+            null=basis.null if basis and basis.null.any() else None,
+        )
 
     @property
     def finite(self) -> np.ndarray:

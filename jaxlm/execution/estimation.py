@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from jaxlm.execution import careful
-from jaxlm.execution.arrays import apply, take
+from jaxlm.execution.arrays import take
 from jaxlm.execution.batch import Batch
 from jaxlm.execution.conditioning import EPS, WELL_CONDITIONED, Basis, Roles
 from jaxlm.execution.coordinates import holding, roles_of, rotate, shared_basis, to_working, unchanged
 from jaxlm.execution.driving import optimize
 from jaxlm.execution.estimates import Collector, Estimates
+from jaxlm.execution.nonlinear import estimate_nonlinear
 from jaxlm.objectives import Box, Firth
 from jaxlm.solvers import Outcome, Rules, Status
 
@@ -40,14 +41,11 @@ class Task:
 def estimate(task: Task) -> Estimates:
     batch = task.batch
     if not batch.pads_rows:
-        found = optimize(batch, task.start, task.box, task.rules.patient(), task.optimizer)
-        flat = (found.status == Status.CONVERGED) & ~(found.inflation < 0.01 / EPS)
-        found = found._replace(status=np.where(flat, Status.NOT_IDENTIFIED, found.status))
-        return _mark_invalid(_plain(found, task.box, None), task)
+        return _mark_invalid(estimate_nonlinear(task), task)
 
     basis = _shared_basis(task)
     found = _fast_route(task, basis)
-    estimates = _plain(found, task.box, basis)
+    estimates = Estimates.of(found, task.box, basis)
     refines = batch.objective.least_squares and _entries(batch) <= _REFINED_ENTRIES
     suspects = _suspects(found, task, refines, basis)
     if suspects.size:
@@ -96,32 +94,6 @@ def _suspects(found: Outcome, task: Task, refines: bool, basis: Basis | None) ->
     if task.invalid is not None:
         trusted |= task.invalid
     return np.flatnonzero(~np.broadcast_to(trusted, task.batch.size))
-
-
-def _plain(found: Outcome, box: Box, basis: Basis | None) -> Estimates:
-    coef, counted, value = found.coef, ~box.held, found.value
-    at_bound = counted & ((coef <= box.lower) | (coef >= box.upper))
-    status = np.where(found.status < 0, Status.NOT_CONVERGED, found.status)
-    status = np.where((status == Status.CONVERGED) & at_bound.any(axis=1), Status.BOUNDARY, status)
-    transform = null = None
-    if basis is not None:
-        coef = np.where(basis.aliased, np.nan, apply(basis.transform, coef))
-        transform, null, counted = basis.transform, basis.null, counted & ~basis.aliased
-        status = np.where(np.isnan(coef).all(axis=1), Status.NOT_IDENTIFIED, status)
-    return Estimates(
-        coef,
-        status.astype(np.int8),
-        found.steps,
-        found.nobs,
-        found.spread,
-        value,
-        counted,
-        at_bound,
-        found.coef,
-        found.cov,
-        transform,
-        null=null,
-    )
 
 
 def _mark_invalid(estimates: Estimates, task: Task) -> Estimates:

@@ -13,6 +13,8 @@ from jaxlm.numerics.special import log1m_exp, log_normal_tails, log_sigmoids
 
 Map = Callable[[Array], Array]
 POSITIVE, PROBABILITY, REAL = (0.0, np.inf), (0.0, 1.0), (-np.inf, np.inf)
+# Sizes of a saturating link's η: as good as infinite, and where a likelihood has all but levelled off.
+FAR, PLATEAU = 200.0, 15.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.families import Link
+from jaxlm.families.links import FAR, Link
 from jaxlm.inputs.arrays import Shape
 from jaxlm.objectives import Box
 from jaxlm.options import Options
-
-_FAR = 200.0  # on a link's scale, as good as infinite
 
 
 def _pair(name: str, bound: Any) -> tuple[Any, Any]:
@@ -44,7 +42,7 @@ def constraints(
         if link is not None:
             inside = xp.clip(values, *link.range) if what == "bounds" else values
             values = xp.asarray(link.eta(inside))
-            values = xp.clip(values, -_FAR, _FAR) if link.saturates and what != "bounds" else values
+            values = xp.clip(values, -FAR, FAR) if link.saturates and what != "bounds" else values
         if xp is np and (np.isnan(values) if what == "bounds" else ~np.isfinite(values)).any():
             raise ValueError(f"{what}[{name!r}] holds a value that {name!r} cannot take.")
         return position, xp.broadcast_to(values, shape).reshape(-1) if values.ndim else values[None]

@@ -18,7 +18,7 @@ class FitWarning(UserWarning):
 
 
 def rules_for(options: Options, linear: bool, dtype: type = np.float64) -> Rules:
-    usual = 10_000 if options.optimizer != "newton" else 100 if linear else 1000
+    usual = 10_000 if options.optimizer != "newton" else 100 if linear else 2000
     return Rules.of(options.max_iter or usual, options.tol, dtype)
 
 

@@ -66,18 +66,19 @@ def movable(coef: Array, score: Array, box: Box) -> Array:
 
 def update(state: State, found: Evaluation, rules: Rules) -> State:
     step, level = state.trial - state.coef, levels(state.at, state.coef, rules)
-    gain, promised = found.value - state.at.value, state.promised
+    gain, promised, slope = found.value - state.at.value, state.promised, jnp.sum(state.at.score * step)
     finite = jnp.isfinite(found.value + jnp.sum(found.score + linalg.diagonal(found.information)))
     first = state.steps == 0
     # Near the top, values drown in rounding. The slope along the step does not.
     drowned = (promised <= level.noise) & (gain >= -level.noise)
-    levelled = jnp.abs(jnp.sum(found.score * step)) <= 0.1 * jnp.sum(state.at.score * step)
+    levelled = jnp.abs(jnp.sum(found.score * step)) <= 0.1 * slope
     trusted = first | drowned | (state.full & levelled & (promised <= level.unit) & (gain >= -level.unit))
     accept = finite & (trusted | ((promised > 0) & (gain > 1e-4 * promised)))
 
     size, ratio = length(state.metric * step), jnp.where(trusted, 1, gain / promised)
     grown = jnp.where(ratio > 0.75, jnp.maximum(state.radius, 2 * size), state.radius)
-    shrunk = size * jnp.where(accept, 0.5, jnp.where(finite, 0.25, 0.1))
+    # Shrink to the top of the parabola that has the first slope and both values.
+    shrunk = size * jnp.where(finite & (slope > 0), jnp.clip(slope / (2 * (slope - gain)), 0.1, 0.5), 0.1)
     return state._replace(
         coef=jnp.where(accept, state.trial, state.coef),
         at=choose(accept, found, state.at),
@@ -107,7 +108,7 @@ def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State
     running = (state.status == RUNNING) & jnp.isfinite(at.value)
     step = jnp.where(fits, newton, damped_step(information, score, scale, radius, running & ~fits))
     if stride is not None:
-        step /= jnp.maximum(1, jnp.max(jnp.abs(step) / stride))
+        step = jnp.clip(step, -stride, stride)
     trial = box.clip(coef + step)
     full = fits & jnp.all(trial == coef + newton)
     step = trial - coef

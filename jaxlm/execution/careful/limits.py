@@ -5,9 +5,10 @@ import numpy as np
 from jaxlm.execution.arrays import put, take
 from jaxlm.execution.careful import separation
 from jaxlm.execution.careful.case import Attempt, Case
-from jaxlm.solvers import Status
+from jaxlm.families.links import FAR, PLATEAU
+from jaxlm.solvers import DRIFTING, Status
 
-_DEPTHS = (800.0, 200.0, 30.0, 18.0)  # stand-ins for an infinite η; a family gets the deepest it can compute
+_DEPTHS = (800.0, FAR, 30.0, 18.0)  # stand-ins for an infinite η; a family gets the deepest it can compute
 _RETREATS = (3.0, 6.0, 9.0, 12.0)  # steps past the last iterate, at which the likelihood must still be rising
 
 
@@ -30,9 +31,11 @@ def at_boundary(case: Case, attempt: Attempt, k: int, exhaustive: bool) -> Attem
     Unless the drift was followed to its end (`exhaustive`), all rows must drift together.
     """
     etas, step = case.predictors(attempt), np.nan_to_num(attempt.step)
-    moved = separation.moved_rows(
-        case, attempt, k, step * (np.abs(case.times(k, step)).max(axis=1) > 0.1)[:, None]
-    )
+    step = step * (np.abs(case.times(k, step)).max(axis=1) > 0.1)[:, None]
+    # So far out that the slope is rounding noise, only the point itself tells where it was heading.
+    lost = (attempt.found.status != DRIFTING) & (np.abs(case.times(k, attempt.coef)).min(axis=1) > PLATEAU)
+    step = np.where(lost[:, None], attempt.coef, step)
+    moved = separation.moved_rows(case, attempt, k, step)
     if not exhaustive:
         moved *= (np.abs(moved.sum(axis=1)) == case.model.rows.usable.sum(axis=1))[:, None]
     if not moved.any():

@@ -11,7 +11,7 @@ from jaxlm.execution import exact
 from jaxlm.execution.arrays import diagonals, put, take
 from jaxlm.execution.careful import edges, limits
 from jaxlm.execution.careful.case import Attempt, Case
-from jaxlm.execution.conditioning import EPS, WELL_CONDITIONED, Basis
+from jaxlm.execution.conditioning import SINGULAR, WELL_CONDITIONED, Basis
 from jaxlm.execution.estimates import Estimates
 from jaxlm.objectives import Firth
 from jaxlm.solvers import DRIFTING, Outcome, Status
@@ -127,7 +127,7 @@ def _estimates(case: Case, attempt: Attempt, local: np.ndarray, refines: bool) -
         [
             (found.nobs == 0) | (unknown | box.held).all(axis=1) & ~box.held.all(axis=1),
             (attempt.verdict == Status.NO_FINITE_MLE) & attempt.converged,
-            attempt.converged & ~(found.inflation < 0.01 / EPS),
+            attempt.converged & ~(found.inflation < SINGULAR),
             attempt.converged & at_bound.any(axis=1),
             attempt.converged,
             found.status == Status.NOT_IDENTIFIED,
