@@ -1,5 +1,8 @@
 """Maximum likelihood on JAX: write one row's log-likelihood, and fit one model or a million."""
 
+import importlib
+from types import ModuleType
+
 from jaxlm._arrays import fit_arrays, screen
 from jaxlm._closed_form import closed_form
 from jaxlm._formulas import fit
@@ -7,7 +10,7 @@ from jaxlm._nonlinear import fit_curve, mle
 from jaxlm._pure import solve
 from jaxlm.families import Family, family
 from jaxlm.inputs.solving import FitWarning
-from jaxlm.results import Fit
+from jaxlm.results import Fit, compare, load
 from jaxlm.solvers import Status
 
 __all__ = [
@@ -16,11 +19,19 @@ __all__ = [
     "FitWarning",
     "Status",
     "closed_form",
+    "compare",
     "family",
     "fit",
     "fit_arrays",
     "fit_curve",
+    "load",
     "mle",
     "screen",
     "solve",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("plot", "sklearn"):  # they import optional libraries, which are slow to load
+        return importlib.import_module(f"jaxlm.{name}")
+    raise AttributeError(f"module 'jaxlm' has no attribute {name!r}")

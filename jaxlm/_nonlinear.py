@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -58,7 +59,8 @@ def fit_curve(f: Callable[..., Any], x: Any, y: Any, start: Mapping[str, Any], *
         inputs = Inputs(
             y, {"": Predictor(Curve.of(f, x, names), names, "x", leading)}, per_row(chosen.numbers, rows)
         )
-        origin = Origin("fit_curve", curve=f, layout=Layout.of(dict.fromkeys(names, 0.0)))
+        layout = Layout.of(dict.fromkeys(names, 0.0))
+        origin = Origin("fit_curve", curve=f, layout=layout, retrace=partial(Curve.of, f, x, names))
         return Fit(*solve_regression(inputs, chosen), origin)
 
 
@@ -91,11 +93,10 @@ def mle(
             return value.ravel() if value.ndim else value
 
         examples = [jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in rows.arrays]
-        program = trace(
-            scalar_or_rows, (jax.ShapeDtypeStruct((len(names),), float), examples), "The log-likelihood"
-        )
-        model = FreeForm(shared(program), rows.flattened(shape), len(names))
+        example = jax.ShapeDtypeStruct((len(names),), float), examples
+        retrace = partial(trace, scalar_or_rows, example, "The log-likelihood")
+        model = FreeForm(shared(retrace()), rows.flattened(shape), len(names))
         _, box = constraints(chosen, names, {}, shape)
         batch = Batch(model, math.prod(shape), device_of(rows.arrays) or default_device())
         task = Task(batch, starts.vector(shape), box, rules_for(chosen, linear=False), chosen.optimizer)
-        return Fit(solved(task, names, chosen), shape, Origin("mle", layout=layout))
+        return Fit(solved(task, names, chosen), shape, Origin("mle", layout=layout, retrace=retrace))

@@ -48,6 +48,11 @@ class Options:
         return {name: value for name, value in (given | dict(self.columns)).items() if value is not None}
 
     @property
+    def further_columns(self) -> list[str]:
+        """The per-row inputs that the family is given, besides the response and the weights."""
+        return [name for name in self.family.columns if name == "trials" or name in self.columns]
+
+    @property
     def ways(self) -> list[Any]:
         """The clusterings: none, one, or two given as a pair."""
         given = self.cluster

@@ -105,7 +105,7 @@ def _tweedie(power: float) -> Family:
         return (times(y, integral(log_mu, 1 - power)) - integral(log_mu, 2 - power)) / dispersion
 
     known = tweedie.with_(variance=lambda mu: mu**power, **(_COUNTS if power < 2 else _AMOUNTS))
-    return replace(known, has_density=False)
+    return replace(known, has_density=False, power=power)
 
 
 _BINOMIAL: dict[str, Any] = {

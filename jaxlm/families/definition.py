@@ -43,6 +43,7 @@ class Family:
     limits: tuple[float, float] = REAL
     builtin: bool = False  # it reads no globals, so it is traced only once
     has_density: bool = True
+    power: float | None = None  # the tweedie's, by which it can be found again
 
     def with_(self, **hooks: Any) -> "Family":
         """A family that knows more. Functions take their arguments by name, as the log-likelihood does.

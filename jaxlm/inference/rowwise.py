@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxlm.execution.arrays import bucket
 from jaxlm.families import Likelihood, Link
-from jaxlm.families.definition import forms_of
+from jaxlm.families.definition import arguments_of, forms_of
 from jaxlm.families.likelihood import Etas, Values
 
 _SHORTEST, _LONGEST = 2**8, 2**16
@@ -18,9 +18,15 @@ _SHORTEST, _LONGEST = 2**8, 2**16
 _ON_HOST = {"identity": np.asarray, "log": np.exp}
 
 
-def apply_link(link: Link, eta: np.ndarray) -> np.ndarray:
-    """A parameter from its predictor."""
-    return _ON_HOST[link.name](eta) if link.name in _ON_HOST else on_rows(_value, None, link, {}, [eta])
+def apply_link(link: Link, eta: np.ndarray, form: str = "value") -> np.ndarray:
+    """A parameter from its predictor, or its "log" or "log1m"."""
+    if form == "value" and link.name in _ON_HOST:
+        return _ON_HOST[link.name](eta)
+    return on_rows(_mapped, None, getattr(link, form), {}, [eta])
+
+
+def on_host(hook: Callable[..., Any], values: dict[str, np.ndarray]) -> Any:
+    return hook(**{name: values[name] for name in arguments_of(hook) if name in values})
 
 
 def needs(likelihood: Likelihood, hook: str) -> tuple[list[int], list[str]]:
@@ -54,8 +60,8 @@ def _run(function: Callable[..., Any], likelihood: Any, static: Any, values: Val
 _compiled = jax.jit(_run, static_argnums=(0, 2))
 
 
-def _value(_: None, link: Link, values: Values, etas: Etas) -> Array:
-    return link.value(etas[0])
+def _mapped(_: None, convert: Callable[[Array], Array], values: Values, etas: Etas) -> Array:
+    return convert(etas[0])
 
 
 def hook(likelihood: Likelihood, name: str, values: Values, etas: Etas) -> Array:

@@ -23,7 +23,7 @@ from jaxlm.options import Options
 
 _DEVIANCES = ("deviance", "null_deviance", "r2", "adj_r2")
 # The members that need the rows. A solution without data is given them.
-_KEPT = ("dispersion", "test_df", "intercept", "has_intercept", "n_missing", "loglik", *_DEVIANCES[:2])
+_KEPT = ("dispersion", "test_df", "intercept", "has_intercept", "n_missing", "loglik", "loglik_dispersion", *_DEVIANCES[:2])
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,12 +67,9 @@ class Solution:
         cls, arrays: Mapping[str, np.ndarray], names: Sequence[str], options: Options, slices: Sequence[slice]
     ) -> "Solution":
         estimates = Estimates(*(arrays.get(f"estimates.{name}") for name in Estimates._fields))
-        family, likelihood = options.family, None
+        likelihood = None
         if arrays["is_regression"][0]:
-            columns = [
-                name for name, need in family.columns.items() if need or name in (*options.columns, "trials")
-            ]
-            likelihood = shared(bind(family, columns, np.float64))
+            likelihood = shared(bind(options.family, options.further_columns, np.float64))
         solution = cls(tuple(names), options, estimates, likelihood, tuple(slices), None)
         vars(solution).update({name: arrays[name] for name in _KEPT if name in arrays})
         vars(solution).update(
@@ -256,6 +253,10 @@ class Solution:
     @cached_property
     def loglik(self) -> np.ndarray:
         return statistics.loglik(self)
+
+    @cached_property
+    def loglik_dispersion(self) -> np.ndarray:
+        return statistics.loglik_dispersion(self)
 
     @cached_property
     def aic(self) -> np.ndarray:

@@ -74,21 +74,22 @@ def _free_form(model: Objective, point: Array) -> Array:
     return model.loglik_rows(point).sum()
 
 
+def loglik_dispersion(solution: "Solution") -> np.ndarray:
+    """As in R, the log-likelihood takes an estimated dispersion to be the mean deviance."""
+    if solution.likelihood is None or not solution.options.family.has_dispersion:
+        return _ONE
+    if not (isinstance(solution.options.dispersion, str) and solution.has("deviance")):
+        return solution.dispersion
+    size = solution.estimates.nobs if solution.likelihood.takes_weights else _sums(solution, "size")[0]
+    return solution.deviance / size
+
+
 def loglik(solution: "Solution") -> np.ndarray:
-    """As in R, an estimated dispersion is taken to be the mean deviance."""
-    family, rule = solution.options.family, solution.options.dispersion
     if solution.likelihood is None:
         return solution.data.sum(_free_form)
-    if not family.has_density:
+    if not solution.options.family.has_density:
         return np.full(solution.size, np.nan)
-    dispersion = _ONE
-    if family.has_dispersion:
-        dispersion = solution.dispersion
-        if isinstance(rule, str) and solution.has("deviance"):
-            size = (
-                solution.estimates.nobs if solution.likelihood.takes_weights else _sums(solution, "size")[0]
-            )
-            dispersion = solution.deviance / size
+    dispersion = solution.loglik_dispersion
     found = np.where(dispersion == 0, np.inf, _sums(solution, "loglik", dispersion=dispersion)[0])
     whitening = solution.data.context.whitening
     return found if whitening is None else found - whitening.log_det / 2

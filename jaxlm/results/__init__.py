@@ -1,6 +1,7 @@
 """`Fit`, and the tables, text and files that come out of it."""
 
-from jaxlm.results.fit import Fit
+from jaxlm.results.comparison import compare
+from jaxlm.results.fit import Fit, load
 from jaxlm.results.origin import Origin
 
-__all__ = ["Fit", "Origin"]
+__all__ = ["Fit", "Origin", "compare", "load"]

@@ -1,7 +1,55 @@
 """The result of a fit."""
 
-from jaxlm.results.members import Members
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jaxlm.execution import precise
+from jaxlm.families import Family
+from jaxlm.results import storage, summaries
+from jaxlm.results.predictions import Predictions
+from jaxlm.results.report import Summary
+from jaxlm.results.tidying import Tidying
 
 
-class Fit(Members):
+class Fit(Tidying, Predictions):
     """One fitted model, or a batch of them. A batch puts its axes first in every member."""
+
+    def summary(self) -> Summary:
+        """The coefficient table with the fit's statistics and any trouble; for a batch, a digest."""
+        with precise():
+            return Summary.of(summaries.report(self))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all that `jaxlm.load` needs to summarize and predict, and no rows."""
+        with precise():
+            storage.save(self, path)
+
+    def __str__(self) -> str:
+        return str(self.summary())
+
+    def __repr__(self) -> str:
+        return summaries.line(self)
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from jaxlm.results import pickling
+
+        return pickling.loads, (pickling.dumps(self),)
+
+
+def load(
+    path: str | os.PathLike[str],
+    family: Family | None = None,
+    *,
+    curve: Callable[..., Any] | None = None,
+    functions: Mapping[str, Any] | None = None,
+) -> Fit:
+    """Read a fit that `Fit.save` wrote. The file holds no code, so any of your own is passed again.
+
+    That is a `family`, the `curve` of `fit_curve`, and by name the `functions` that a formula calls.
+    """
+    with precise():
+        return Fit(*storage.restore(path, family, curve, functions))

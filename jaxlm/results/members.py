@@ -100,7 +100,7 @@ class Members(Base):
     @member
     def loglik(self) -> Any:
         """The log-likelihood at the estimates; NaN for a family without a density."""
-        return getattr(self._solution, "totals", self._solution).loglik
+        return self._solution.loglik
 
     @member
     def aic(self) -> Any:
@@ -115,7 +115,7 @@ class Members(Base):
     @member
     def deviance(self) -> Any:
         """Twice the log-likelihood lost against a saturated model: the RSS for the gaussian."""
-        return getattr(self._solution, "totals", self._solution).deviance
+        return self._solution.deviance
 
     @member
     def null_deviance(self) -> Any:

@@ -20,6 +20,7 @@ class Origin:
     kind: str = "pandas"  # of the tables that come back
     curve: Callable[..., Any] | None = None  # the `f` of `fit_curve`
     layout: Any = None  # for `mle` and `fit_curve`: the `Layout` of `start`
+    retrace: Callable[[], Any] | None = None  # and a way to trace their function again, for a pickle
     shape: tuple[int, ...] | None = None  # of the batch as it was fitted
     problems: np.ndarray | None = None  # which of its problems are left after indexing; None for all
 

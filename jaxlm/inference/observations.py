@@ -1,0 +1,126 @@
+"""Intervals for a new response, which allow for the family's spread and for the error of the estimates."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlm.families.definition import arguments_of, forms_of
+from jaxlm.inference import rowwise
+from jaxlm.inference.forecasts import Target
+from jaxlm.inference.prediction import NewRows, covariances, predictors
+
+_GRID = np.linspace(-4.8, 4.8, 25)  # standard errors; the trapezoid rule is near exact under a normal density
+_DRAWS = 4000  # for each row, if a family can only be sampled
+_ENTRIES = 2**18
+_DROPPED = 12  # bits of a quantile that are not searched for, which leaves 12 digits
+
+Values = dict[str, np.ndarray]
+
+
+def interval(new: NewRows, level: float) -> np.ndarray:
+    from scipy.special import ndtr
+
+    solution, family = new.solution, new.solution.options.family
+    if solution.options.error_cov is not None:
+        raise ValueError("error_cov does not give the variance of a new row, so only kind='mean' is known.")
+    critical, etas, cov = new.spread(solution.critical(level)), predictors(new), covariances(new)
+    values = {**new.values, "dispersion": new.spread(solution.dispersion)}
+    if family.builtin and (family.name == "gaussian" or not (family.cdf or family.sample)):
+        return _from_moments(new, values, etas, cov, critical)
+    if not family.cdf:
+        solution.require("the interval of a new observation", "sample")
+    # Student's t in `critical` widens the tails, which allows for an estimated spread.
+    rows = values, np.stack(np.broadcast_arrays(*new.standing(etas)), axis=-1), cov, ndtr(-critical)
+    known = np.isfinite(rows[1].sum(axis=-1) + cov.sum(axis=(-1, -2)) + critical + values["dispersion"])
+    known &= ~new.missing
+    rows = jax.tree.map(lambda leaf: np.broadcast_to(leaf, new.shape + leaf.shape[2:])[known], rows)
+    quantiles, step = (_inverted, _ENTRIES // len(_GRID)) if family.cdf else (_sampled, _ENTRIES // _DRAWS)
+    found, ends = np.empty((known.sum(), 2)), np.full((*new.shape, 2), np.nan)
+    for first in range(0, len(found), step):
+        part = slice(first, first + step)
+        found[part] = quantiles(new, *jax.tree.map(lambda leaf, part=part: leaf[part], rows))
+    ends[known] = found
+    return ends
+
+
+def _from_moments(
+    new: NewRows, values: Values, etas: list[Any], cov: np.ndarray, critical: np.ndarray
+) -> np.ndarray:
+    """Exact for the gaussian, and all that a family with only a mean and a variance allows."""
+    target, trials = Target.of(new.solution), values.get("trials", np.ones((1, 1)))
+    spread = rowwise.on_rows(rowwise.hook, target.likelihood, "variance", values, etas)
+    spread = spread * values["dispersion"] / (values["weights"] * trials)
+    margin = critical * np.sqrt(spread + target.variance(new, etas, cov))
+    ends = target.at(new, etas)[..., None] + margin[..., None] * [-1, 1]
+    return np.clip(ends, *new.solution.options.family.limits) * trials[..., None]
+
+
+def _roots(cov: np.ndarray) -> Iterator[np.ndarray]:
+    """The columns of Cholesky's factor, with zeros for a predictor that is known."""
+    for k in range(cov.shape[-1]):
+        pivot = cov[:, k, k, None]
+        column = np.where(pivot > 0, cov[:, k] / np.sqrt(pivot), 0)
+        cov = cov - column[:, :, None] * column[:, None]
+        yield column
+
+
+def _arguments(new: NewRows, hook: Callable[..., Any], values: Values, etas: np.ndarray) -> Values:
+    """What `hook` takes, at the predictors `(points, rows, parameters)`."""
+    likelihood, takes, values = new.solution.likelihood, arguments_of(hook), dict(values)
+    assert likelihood is not None
+    for k, (name, link) in enumerate(zip(likelihood.parameters, likelihood.links, strict=True)):
+        eta = etas[..., k] if k else np.clip(etas[..., 0], *(np.add(likelihood.domain, [1e-100, -1e-100])))
+        for form, kind in zip(forms_of(name), ("value", "log", "log1m"), strict=True):
+            if form in takes:
+                values[form] = rowwise.apply_link(link, eta, kind)
+    return {name: np.broadcast_to(rows, etas.shape[:-1]) for name, rows in values.items() if name in takes}
+
+
+def _inverted(
+    new: NewRows, values: Values, etas: np.ndarray, cov: np.ndarray, tail: np.ndarray
+) -> np.ndarray:
+    """Quantiles of the family's distribution, averaged over the normal one of the predictors."""
+    cdf: Any = new.solution.options.family.cdf
+    first, *further = _roots(cov)
+    shifts = [side * np.sqrt(len(further)) * column for column in further for side in (-1, 1)] or [0]
+    points = np.concatenate([etas + shift + _GRID[:, None, None] * first for shift in shifts])
+    weights = np.tile(np.exp(-(_GRID**2) / 2), len(shifts))
+    given = _arguments(new, cdf, values, points)
+
+    def mixture(y: np.ndarray) -> np.ndarray:
+        return np.average(cdf(y=np.broadcast_to(y, points.shape[:-1]), **given), axis=0, weights=weights)
+
+    return np.stack([_quantile(mixture, probability) for probability in (tail, 1 - tail)], axis=-1)
+
+
+def _quantile(cdf: Callable[[np.ndarray], np.ndarray], probability: np.ndarray) -> np.ndarray:
+    """The least y at which `cdf` reaches `probability`.
+
+    Floats are ordered as their bits are, so bisecting those needs no bracket, whatever y's units are.
+    It also lands exactly on a count.
+    """
+
+    def to_float(rank: np.ndarray) -> np.ndarray:
+        return np.sign(rank) * (np.abs(rank) << _DROPPED).view(np.float64)
+
+    high = np.full(len(probability), np.array(2.0**200).view(np.int64) >> _DROPPED)
+    low = -high
+    while (high - low > 1).any():
+        middle = (low + high + 1) // 2
+        y = to_float(middle)
+        below = cdf(y)
+        reached = np.where(np.isnan(below), y > 0, below >= probability)  # NaN is outside the support
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    found = to_float(high)
+    return np.where(np.abs(found) > 2.0**199, found * np.inf, found)
+
+
+def _sampled(new: NewRows, values: Values, etas: np.ndarray, cov: np.ndarray, tail: np.ndarray) -> np.ndarray:
+    sample: Any = new.solution.options.family.sample
+    rng = np.random.default_rng(0)
+    points = etas + sum(rng.standard_normal((_DRAWS, 1, 1)) * column for column in _roots(cov))
+    draws = np.sort(sample(rng=rng, **_arguments(new, sample, values, points)), axis=0)
+    place, rows = (tail * _DRAWS).astype(int), np.arange(len(tail))
+    return np.stack([draws[place, rows], draws[-1 - place, rows]], axis=-1)

@@ -1,0 +1,194 @@
+"""The predictors of new rows and their covariance, in tiles of problems and rows so that memory stays flat."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxlm.designs import Curve
+from jaxlm.inference.refits import reached
+from jaxlm.inference.solution import Solution
+from jaxlm.numerics.mapping import per_problem
+
+_ENTRIES = 2**20  # in a tile's products
+
+
+class Tile(NamedTuple):
+    """Indices that broadcast together: every problem with every row, or each row with its own problem."""
+
+    problems: np.ndarray
+    rows: np.ndarray
+
+    def of_rows(self, array: np.ndarray) -> np.ndarray:
+        return array[self.problems if len(array) > 1 else 0, self.rows]
+
+    def of_problems(self, array: np.ndarray) -> np.ndarray:
+        return array[self.problems[:, 0]] if len(array) > 1 else array
+
+
+class Columns(NamedTuple):
+    """Adjacent columns of a design."""
+
+    width: int
+    values: np.ndarray  # (problems or 1, rows, width); if coded, only each row's one non-zero value
+    codes: np.ndarray | None = None  # the column of that value
+
+
+@dataclass(frozen=True)
+class NewDesign:
+    blocks: Sequence[Columns] = ()
+    offset: np.ndarray | None = None
+    curve: Curve | None = None  # in place of blocks
+    rounding: float = 1e-10  # the share of a sum's terms below which the sum counts as 0
+
+    def times(self, matrix: np.ndarray, tile: Tile, size: Callable[[Any], Any] = np.asarray) -> np.ndarray:
+        """The tile's rows times their problems' matrices. With `size=np.abs`, the sizes of the terms."""
+        total, first = np.zeros((1, 1, 1)), 0
+        for block in self.blocks:
+            part, values = matrix[:, first : first + block.width], size(tile.of_rows(block.values))
+            if block.codes is None:
+                total = total + values @ size(tile.of_problems(part))
+            else:
+                chosen = Tile(tile.problems, block.codes[tile.rows])
+                total = total + values * size(chosen.of_rows(part))
+            first += block.width
+        return total
+
+    def signs(self, vectors: np.ndarray, tile: Tile) -> np.ndarray:
+        """The signs of `times`, with 0 where the terms cancel."""
+        product = self.times(vectors, tile)
+        return np.sign(product) * (np.abs(product) > self.rounding * self.times(vectors, tile, np.abs))
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """Results for these rows are `(problems, rows)`, or `(1, rows)` if each row has its own problem."""
+
+    solution: Solution
+    designs: dict[int, NewDesign]  # of the predictors that are needed, by their place
+    complete: np.ndarray  # (1, rows)
+    owners: np.ndarray | None = None  # each row's problem
+    values: dict[str, np.ndarray] = field(default_factory=dict)  # `y`, `weights` and columns, as needed
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.solution.size if self.owners is None else 1, self.complete.shape[1]
+
+    @property
+    def missing(self) -> np.ndarray:
+        """Where an array holds a NaN."""
+        arrays = [*self.values.values(), np.zeros(self.complete.shape)]
+        for design in self.designs.values():
+            arrays += [block.values.sum(axis=2) for block in design.blocks]
+            arrays += jax.tree.leaves((design.offset, design.curve and design.curve.x))
+        return np.isnan(sum(arrays))
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """A value for each problem as one that broadcasts against the results."""
+        return values[:, None] if self.owners is None or len(values) == 1 else values[self.owners][None]
+
+    def standing(self, etas: list[Any]) -> list[Any]:
+        """The predictors with the fit's own stand-ins for infinity, at which the family can be computed."""
+        if (depth := self.solution.estimates.depth) is None:
+            return etas
+        return [
+            np.where(np.isinf(eta), np.sign(eta) * self.spread(depth[:, k]), eta)
+            for k, eta in enumerate(etas)
+        ]
+
+    def tiled(self, compute: Callable[[Tile], np.ndarray], width: int, *trailing: int) -> np.ndarray:
+        """Gather `compute`, whose intermediate results have about `width` entries for each row."""
+        out = np.empty((*self.shape, *trailing))
+        for tile in self._tiles(max(width, 1)):
+            out[tile.problems if self.owners is None else 0, tile.rows] = compute(tile)
+        return out
+
+    def _tiles(self, width: int) -> Iterator[Tile]:
+        count, length = self.shape
+        columns = max((b.values.shape[2] for d in self.designs.values() for b in d.blocks), default=1)
+        step = max(1, _ENTRIES // (width + columns if self.owners is None else width * columns))
+        for first in range(0, length, step):
+            rows = np.arange(first, min(first + step, length))
+            if self.owners is not None:
+                yield Tile(self.owners[rows, None], rows[:, None])
+                continue
+            lanes = max(1, step // max(len(rows), width))
+            for start in range(0, count, lanes):
+                yield Tile(np.arange(start, min(start + lanes, count))[:, None], rows[None])
+
+
+def predictors(new: NewRows) -> list[Any]:
+    """Each parameter's η, or 0 for one that is not needed. NaN where the fit does not determine it."""
+    solution = new.solution
+    known = new.complete & new.spread(reached(solution.estimates))
+    coef = solution.estimates.finite
+    return [
+        np.where(known, _predictor(new, new.designs[k], coef, part), np.nan) if k in new.designs else 0.0
+        for k, part in enumerate(solution.slices)
+    ]
+
+
+def _predictor(new: NewRows, design: NewDesign, coef: np.ndarray, part: slice) -> np.ndarray:
+    estimates = new.solution.estimates
+
+    def moved_by(vectors: np.ndarray | None) -> np.ndarray:
+        if vectors is None or not (used := vectors[:, part].any(axis=(0, 1))).any():
+            return np.zeros((1, 1), bool)
+        vectors = vectors[:, part][:, :, used]
+        return new.tiled(lambda tile: (np.abs(design.signs(vectors, tile)) > 0).any(axis=-1), used.sum()) > 0
+
+    if design.curve is not None:
+        eta = np.asarray(_on_curve(_mean, design.curve, coef[:, part]))
+    else:
+        eta = new.tiled(lambda tile: design.times(coef[:, part, None], tile)[..., 0], 1)
+    if design.offset is not None:
+        eta = eta + design.offset
+    if (loose := moved_by(estimates.unbounded)).any():
+        sides = new.tiled(lambda tile: design.signs(estimates.direction[:, part, None], tile)[..., 0], 1)
+        eta = np.where(loose, eta + sides * np.inf, eta)  # NaN for a side of 0
+    return np.where(moved_by(estimates.null), np.nan, eta)
+
+
+def covariances(new: NewRows) -> np.ndarray:
+    """The covariance of each row's predictors, `(..., rows, parameters, parameters)`."""
+    solution, count = new.solution, len(new.solution.slices)
+    matrix, scale = solution.working_cov
+    width, transform = matrix.shape[-1], solution.estimates.transform
+    # Rows meet the covariance in working coordinates: that of the coefficients has lost digits.
+    right = np.eye(width)[None] if transform is None else transform
+    left = matrix if transform is None else transform @ matrix
+    new = replace(new, designs={k: _linear(design, solution) for k, design in new.designs.items()})
+
+    def compute(tile: Tile) -> np.ndarray:
+        lefts, rights = (
+            {k: design.times(side[:, solution.slices[k]], tile) for k, design in new.designs.items()}
+            for side in (left, right)
+        )
+        out = np.zeros((*np.broadcast_shapes(tile.problems.shape, tile.rows.shape), count, count))
+        for k in lefts:
+            for j in rights:
+                out[..., k, j] = np.vecdot(lefts[k], rights[j])
+        return out
+
+    return new.tiled(compute, width, count, count) * new.spread(scale)[..., None, None]
+
+
+def _linear(design: NewDesign, solution: Solution) -> NewDesign:
+    if design.curve is None:
+        return design
+    tangent = _on_curve(_tangent, design.curve, solution.estimates.finite[:, solution.slices[0]])
+    return NewDesign([Columns(design.curve.width, np.asarray(tangent))])
+
+
+def _mean(curve: Curve, coef: Array) -> Array:
+    return curve.predict(coef)
+
+
+def _tangent(curve: Curve, coef: Array) -> Array:
+    return jax.jacfwd(curve.predict)(coef)
+
+
+_on_curve = jax.jit(per_problem, static_argnums=0)

@@ -1,0 +1,210 @@
+"""Plots of a fit. Each draws on `ax`, or on new axes, and returns them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from jaxlm.execution import precise
+from jaxlm.inference import adjust
+from jaxlm.results import Fit
+from jaxlm.results.report import listed
+
+try:
+    from matplotlib.axes import Axes
+except ImportError as error:
+    raise ImportError("jaxlm.plot needs matplotlib: pip install 'jaxlm[plot]'") from error
+
+__all__ = ["coefficients", "curve", "diagnostics", "influence", "profile", "qq", "residuals", "volcano"]
+
+_GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "linestyle": "--", "zorder": 1}
+
+
+def residuals(fit: Fit, *, kind: str = "studentized", ax: Axes | None = None) -> Axes:
+    """Residuals against fitted values. A trend or a funnel means that the model misses something."""
+    x, y = _single(fit).fitted, fit.residuals(kind)
+    ax = _axes(ax, "Fitted value", f"{kind.capitalize()} residual")
+    ax.axhline(0, **_GUIDE)
+    _points(ax, x, y)
+    return ax
+
+
+def qq(fit: Fit, *, kind: str = "quantile", ax: Axes | None = None) -> Axes:
+    """Sorted residuals against normal quantiles. Under the right family they follow the line."""
+    y = _single(fit).residuals(kind)
+    y = np.sort(y[~np.isnan(y)])
+    ax = _axes(ax, "Normal quantile", f"{kind.capitalize()} residual")
+    ax.axline((0, 0), slope=1, **_GUIDE)
+    _points(ax, ndtri((np.arange(len(y)) + 0.5) / len(y)), y)
+    return ax
+
+
+def influence(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """Studentized residuals against leverage, numbering the three rows of largest Cook's distance."""
+    x, y = _single(fit).leverage(), fit.residuals("studentized")
+    ax = _axes(ax, "Leverage", "Studentized residual")
+    ax.axhline(0, **_GUIDE)
+    _points(ax, x, y)
+    for row in np.argsort(-fit.cooks_distance())[:3]:
+        _label(ax, row, x[row], y[row])
+    return ax
+
+
+def diagnostics(fit: Fit, *, axes: Sequence[Axes] | None = None) -> Sequence[Axes]:
+    """`residuals`, `qq` and `influence` on three axes."""
+    _single(fit)
+    axes = _subplots(ncols=3, figsize=(12, 3.8)) if axes is None else axes
+    residuals(fit, ax=axes[0])
+    qq(fit, kind="quantile" if fit._solution.options.family.cdf else "studentized", ax=axes[1])
+    influence(fit, ax=axes[2])
+    return axes
+
+
+def coefficients(
+    fit: Fit,
+    names: Sequence[str] | None = None,
+    *,
+    level: float = 0.95,
+    method: str = "wald",
+    ax: Axes | None = None,
+) -> Axes:
+    """Estimates with their intervals. By default all are shown but the intercept."""
+    names = names or [name for name in fit.names if name != "Intercept"] or fit.names
+    names = [names] if isinstance(names, str) else list(names)
+    index = [_position(fit, name) for name in names]
+    coef, ends = _single(fit).coef[index], fit.confint(level, method, names)
+    places, finite = np.arange(len(names)), np.isfinite(coef)
+    ax = _axes(ax, f"Estimate and {100 * level:g}% interval", "")
+    ax.axvline(0, **_GUIDE)
+    (dots,) = ax.plot(coef[finite], places[finite], "o")
+    ax.hlines(places[finite], *ends[finite].T, color=dots.get_color())
+    labels = [
+        name if np.isfinite(value) else f"{name} ({value})" for name, value in zip(names, coef, strict=True)
+    ]
+    ax.set_yticks(places, labels, parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    return ax
+
+
+def curve(
+    fit: Fit,
+    new: Any,
+    x: Any = None,
+    *,
+    kind: str = "mean",
+    level: float = 0.95,
+    ax: Axes | None = None,
+    **given: Any,
+) -> Axes:
+    """The prediction for the rows `new` with its band, against `x`: a column's name, or an array.
+
+    `x` may be left out if `new` is one vector or has one column. The rest is as in `predict_interval`.
+    """
+    mean, band = (
+        _single(fit).predict(new, **given),
+        fit.predict_interval(new, kind=kind, level=level, **given),
+    )
+    if x is None:
+        columns = list(
+            new if isinstance(new, Mapping) else getattr(new, "column_names", getattr(new, "columns", ()))
+        )
+        x = columns[0] if len(columns) == 1 else new
+    values = np.asarray(new[x] if isinstance(x, str) else x)
+    if values.shape != mean.shape:
+        raise ValueError(f"Pass x=: the column to plot against, or an array of {len(mean)} values.")
+    order, response = np.argsort(values), fit._origin.response_names
+    ax = _axes(ax, x if isinstance(x, str) else "x", response[0] if len(response) == 1 else "Response")
+    (line,) = ax.plot(values[order], mean[order])
+    ax.fill_between(values[order], *band[order].T, color=line.get_color(), alpha=0.2, linewidth=0)
+    return ax
+
+
+def profile(fit: Fit, name: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+    """The likelihood-ratio statistic as a function of one coefficient, with its interval at `level`."""
+    j = _position(_single(fit), name)
+    ends, centre = fit.confint(level, "profile", [name])[0], fit.coef[j]
+    if not (known := [value for value in (*ends, centre) if np.isfinite(value)]):
+        raise ValueError(f"{name!r} has neither a finite estimate nor a finite limit to draw around.")
+    # An open side gets as much room as the other has.
+    span = np.ptp(known) or max(abs(known[0]), 1)
+    low, high = np.where(np.isfinite(ends), ends, [min(known) - 3 * span, max(known) + 3 * span])
+    grid = np.linspace(low - (high - low) / 4, high + (high - low) / 4, 61)
+    with precise():
+        ratios = profile_curve(fit._solution, j, np.append(grid, ends[np.isfinite(ends)]))
+    ax = _axes(ax, name, "Likelihood-ratio statistic")
+    (line,) = ax.plot(grid, ratios[: len(grid)])
+    ax.axvspan(
+        low if np.isfinite(ends[0]) else grid[0],
+        high if np.isfinite(ends[1]) else grid[-1],
+        color=line.get_color(),
+        alpha=0.12,
+        linewidth=0,
+        label=f"{100 * level:g}% interval",
+    )
+    ax.axhline(ratios[len(grid) :].max(initial=0), **_GUIDE)
+    ax.legend(frameon=False, loc="upper center")
+    return ax
+
+
+def volcano(
+    fit: Fit, term: str | None = None, *, level: float = 0.05, labels: int = 5, ax: Axes | None = None
+) -> Axes:
+    """One term's estimates against their p-values across a batch. The default is the last of the mean's.
+
+    Discoveries at the false discovery rate `level` are coloured, and the strongest `labels` are named.
+    """
+    if not fit.shape:
+        raise ValueError("A volcano plot is for a batch of fits.")
+    j = fit._solution.slices[0].stop - 1 if term is None else _position(fit, term)
+    x, p = fit.coef[..., j].ravel(), fit.pvalue[..., j].ravel()
+    y, found = -np.log10(np.maximum(p, 1e-300)), adjust(p, "fdr") <= level
+    untested = np.isnan(p).sum()
+    ax = _axes(ax, f"Estimate of {fit.names[j]}", "−log₁₀ p")
+    _points(ax, x[~found], y[~found], color="0.6", label=f"Others ({len(p) - found.sum() - untested:,})")
+    _points(ax, x[found], y[found], color="C3", label=f"FDR ≤ {level:g} ({found.sum():,})")
+    keys = fit._keys().values()
+    for i in np.flatnonzero(found)[np.argsort(p[found])[:labels]]:
+        _label(ax, ", ".join(str(key[i]) for key in keys), x[i], y[i])
+    # A fixed place: the search for the best one would read every point.
+    ax.legend(
+        loc="upper center", title=f"{untested:,} without a p-value" if untested else None, frameon=False
+    )
+    return ax
+
+
+def _single(fit: Fit) -> Fit:
+    if fit.shape:
+        raise ValueError("This plot is for a single fit. Choose one of the batch, as fit[i].")
+    return fit
+
+
+def _position(fit: Fit, name: str) -> int:
+    if name not in fit.names:
+        raise ValueError(f"The fit has no coefficient {name!r}. It has: {listed(fit.names, 20)}.")
+    return fit.names.index(name)
+
+
+def _subplots(**layout: Any) -> Any:
+    from matplotlib import pyplot  # this chooses a backend, which a caller with axes may not want
+
+    return pyplot.subplots(layout="constrained", **layout)[1]
+
+
+def _axes(ax: Axes | None, x: str, y: str) -> Axes:
+    ax = _subplots() if ax is None else ax
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+    return ax
+
+
+def _points(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
+    """Markers on one line draw far faster than a scatter, and as pixels they keep a PDF small."""
+    many = len(x) > 2000
+    ax.plot(x, y, "o", markersize=2.5 if many else 4, markeredgewidth=0, alpha=0.7, rasterized=many, **style)
+
+
+def _label(ax: Axes, text: Any, x: float, y: float) -> None:
+    ax.annotate(
+        str(text), (x, y), xytext=(3, 3), textcoords="offset points", fontsize="small", parse_math=False
+    )

@@ -1,0 +1,71 @@
+"""What a summary says of a fit that is out of the ordinary, and what to do about it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxlm.inference import Solution
+from jaxlm.results.report import listed, number
+from jaxlm.solvers import Status
+
+_MOST_ALIASES = 8
+_FAILURES = {
+    Status.NOT_IDENTIFIED: "Not identified: no coefficient can be estimated, or the optimum is flat or a "
+    "saddle. Remove or fix a parameter that the data cannot tell from the others, or try another start.",
+    Status.NOT_CONVERGED: "Not converged: the estimates are only the last point reached. Give a start= at "
+    "which the likelihood is finite, or raise max_iter=.",
+    Status.INVALID_DATA: "Invalid data: nothing was fitted. With on_invalid='raise' the error names the value.",
+}
+
+
+def notes(solution: Solution) -> Iterator[str]:
+    """Of one problem."""
+    estimates, names = solution.estimates, np.array(solution.names, object)
+    status, coef = Status(estimates.status[0]), estimates.coef[0]
+    if (fixed := ~estimates.counted[0] & np.isfinite(coef)).any():
+        yield f"Fixed, not estimated: {listed(names[fixed])}."
+    if estimates.null is not None:
+        yield from _aliases(estimates.null[0], coef, names)
+    if status == Status.NO_FINITE_MLE:
+        yield _separation(solution, names)
+    if (at_bound := estimates.at_bound[0]).any():
+        places = [
+            f"{name} = {number(value)}" for name, value in zip(names[at_bound], coef[at_bound], strict=True)
+        ]
+        yield f"At a bound: {listed(places)}. The other estimates and their tests are right for that bound."
+    elif status == Status.BOUNDARY:
+        yield "At a boundary: some fitted means are at the edge of their range. Another link may avoid that."
+    if status == Status.BOUNDARY and "theta~Intercept" in names[np.isposinf(coef)]:
+        yield "The counts show no overdispersion, so this is the Poisson fit."
+    if status in _FAILURES:
+        yield _FAILURES[status]
+
+
+def _aliases(null: np.ndarray, coef: np.ndarray, names: np.ndarray) -> Iterator[str]:
+    aliased = np.flatnonzero(np.diag(null))
+    for j in aliased[:_MOST_ALIASES]:
+        others = (null[:, j] != 0) & (np.arange(len(names)) != j)
+        if not others.any():
+            yield f"Aliased: {names[j]} is 0 in every row that was used."
+        else:
+            fate = "none of them has an estimate" if np.isnan(coef[others]).all() else "it has no estimate"
+            yield f"Aliased: {names[j]} is a linear combination of {listed(names[others])}, so {fate}."
+    if len(aliased) > _MOST_ALIASES:
+        yield f"Also aliased: {listed(names[aliased[_MOST_ALIASES:]])}."
+
+
+def _separation(solution: Solution, names: np.ndarray) -> str:
+    estimates, family = solution.estimates, solution.options.family
+    coef = estimates.coef[0]
+    at_fault = ~np.isfinite(coef) & estimates.counted[0] & ~estimates.at_bound[0]
+    fates = [
+        f"{name} (no limit)" if np.isnan(value) else f"{name} (goes to {value:+})"
+        for name, value in zip(names[at_fault], coef[at_fault], strict=True)
+    ]
+    firth = ", or pass firth=True for finite estimates" * (
+        family.name in ("binomial", "poisson") and family.builtin
+    )
+    return (
+        f"Separation: the likelihood has no finite maximum in {listed(fates)}. The other estimates are at "
+        f"their limits, and lr_test is still valid. Merge or drop the columns at fault{firth}."
+    )

@@ -1,0 +1,85 @@
+"""Carries a fit to another process. Traced code cannot travel, so its functions do, and are traced again."""
+
+import io
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import jax
+import numpy as np
+
+from jaxlm.execution import precise
+from jaxlm.execution.scope import default_device
+from jaxlm.families import Family, bind, find_family
+from jaxlm.numerics.programs import Program
+from jaxlm.results.base import Base
+
+
+def dumps(fit: Base) -> bytes:
+    file = io.BytesIO()
+    with precise():
+        _Pickler(file, fit).dump((type(fit), fit._solution, fit.shape, fit._origin))
+    return file.getvalue()
+
+
+def loads(state: bytes) -> Base:
+    with precise():
+        kind, *arguments = pickle.loads(state)
+        return kind(*arguments)
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """All that a fit's programs were traced from. It is unpickled as their code."""
+
+    family: Family | None
+    columns: tuple[str, ...]
+    retrace: Callable[[], Any] | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _traced, (self.family, self.columns, self.retrace)
+
+
+def _traced(family: Family | None, columns: tuple[str, ...], retrace: Callable[[], Any] | None) -> list[Any]:
+    return _codes((family and bind(family, columns, np.float64), retrace and retrace()))
+
+
+def _codes(tree: Any) -> list[Any]:
+    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Program))
+    return [leaf.code for leaf in leaves if isinstance(leaf, Program)]
+
+
+def _program(captured: tuple[Any, ...], codes: list[Any], place: int) -> Program:
+    return Program(captured, codes[place])
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, fit: Base) -> None:
+        super().__init__(file)
+        solution, retrace = fit._solution, fit._origin.retrace
+        family = solution.options.family if solution.likelihood else None
+        parts = family, tuple(solution.options.further_columns), retrace
+        self.recipe = _Recipe(*parts)
+        self.codes = _codes(solution.data.task.batch.objective if retrace else solution.likelihood)
+        # Some functions never trace to equal code twice, which says nothing about their globals.
+        if (now := _traced(*parts)) != self.codes and now == _traced(*parts):
+            raise pickle.PicklingError(
+                "The fit's function reads a global that has changed since, so it would compute something "
+                "else once unpickled. Restore the global, or fit again."
+            )
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Program):
+            return _program, (value.captured, self.recipe, self.codes.index(value.code))
+        if isinstance(value, Family) and value.builtin:
+            link = value.links[value.parameters[0]].name
+            return find_family, (value.name, link, value.power, "sigma" in value.parameters)
+        if isinstance(value, jax.Device):  # the other process may not have this one
+            return default_device, ()
+        if isinstance(value, jax.sharding.Mesh):
+            return type(None), ()
+        if isinstance(value, jax.Array):
+            return np.asarray, (np.asarray(value),)
+        return super().reducer_override(value)

@@ -1,0 +1,87 @@
+"""What a fit says of new rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlm.execution import precise
+from jaxlm.inference import forecasts, held_out, observations
+from jaxlm.inference.forecasts import Target
+from jaxlm.inference.prediction import NewRows
+from jaxlm.results.base import Base
+from jaxlm.results.members import whole
+from jaxlm.results.new_rows import Reader
+from jaxlm.tables.checks import check_choice
+
+
+class HeldOut(NamedTuple):
+    """Totals over the `nobs` held-out rows that are complete."""
+
+    loglik: Any
+    deviance: Any
+    nobs: Any
+
+
+class Predictions(Base):
+    def predict(
+        self,
+        new: Any,
+        *,
+        scale: str = "response",
+        parameter: str | None = None,
+        offset: Any = None,
+        unseen: str = "raise",
+        **given: Any,
+    ) -> np.ndarray:
+        """The mean response for each row of `new`, or a `parameter` of the family. `scale="link"` gives η.
+
+        `new` is a table, a matrix or a curve's `x`, as the fit took. A row is NaN where an input is
+        missing, where the fit does not determine it, or for a new level or group with `unseen="nan"`.
+        Per-row options that named a column are read from `new`. Others are given again, as keywords:
+        `offset`, `weights`, `trials`, `columns`, `designs`, and for a screen `candidates`.
+        """
+        with precise():
+            reader = Reader(self, new, unseen, {**given, "offset": offset})
+            target = Target.of(self._solution, scale, parameter)
+            rows, shape = reader.read(*target.needs)
+            return _in_shape(forecasts.predict(rows, target), shape)
+
+    def predict_interval(
+        self,
+        new: Any,
+        *,
+        kind: str = "mean",
+        level: float = 0.95,
+        scale: str = "response",
+        parameter: str | None = None,
+        unseen: str = "raise",
+        **given: Any,
+    ) -> np.ndarray:
+        """`(..., rows, 2)`: an interval for what `predict` gives, or with `kind="observation"` for a response."""
+        check_choice("kind", kind, "mean", "observation")
+        if kind == "observation" and (scale, parameter) != ("response", None):
+            raise ValueError('kind="observation" is for a response, so it takes no scale or parameter.')
+        with precise():
+            reader = Reader(self, new, unseen, given)
+            if kind == "observation":
+                rows, shape = self._whole_rows(reader)
+                return _in_shape(observations.interval(rows, level), shape)
+            target = Target.of(self._solution, scale, parameter)
+            rows, shape = reader.read(*target.needs)
+            return _in_shape(forecasts.interval(rows, target, level), shape)
+
+    def evaluate(self, new: Any, y: Any = None, *, unseen: str = "raise", **given: Any) -> HeldOut:
+        """The log-likelihood and deviance of held-out rows. `y` is needed unless `new` holds the response."""
+        with precise():
+            rows, shape = self._whole_rows(Reader(self, new, unseen, {**given, "y": y}), "y", "freq_weights")
+            loglik, deviance, nobs = held_out.totals(rows)
+            shape = shape if rows.owners is None else self.shape
+            return HeldOut(*(values.reshape(shape)[()] for values in (loglik, deviance, whole(nobs))))
+
+    def _whole_rows(self, reader: Reader, *inputs: str) -> tuple[NewRows, tuple[int, ...]]:
+        options = self._solution.options
+        return reader.read(range(len(self._solution.slices)), ["weights", *options.further_columns, *inputs])
+
+
+def _in_shape(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return values.reshape(shape + values.shape[1:])

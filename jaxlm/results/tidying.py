@@ -1,0 +1,61 @@
+"""A fit as tables: a row for each coefficient, or for each problem."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlm import inference
+from jaxlm.execution import precise
+from jaxlm.results.members import STATUS, Members
+from jaxlm.tables import make_table
+
+_GLANCE = (
+    "nobs",
+    "df_resid",
+    "loglik",
+    "aic",
+    "bic",
+    "deviance",
+    "null_deviance",
+    "dispersion",
+    "r2",
+    "adj_r2",
+)
+
+
+class Tidying(Members):
+    def tidy(self, adjust: str | None = None, *, level: float = 0.95) -> Any:
+        """A row for each coefficient of each problem, with its Wald interval from `low` to `high`.
+
+        `adjust` ("fdr" or "holm") adds `adjusted`: each term's p-values, adjusted across
+        the problems that have one. For a single fit, they are adjusted across its terms.
+        """
+        solution = self._solution
+        shape = solution.size, len(solution.names)
+        with precise():
+            coef, margin = solution.estimates.coef, solution.critical(level)[:, None] * solution.se
+            columns = {"term": np.array(solution.names, object), "estimate": coef, "se": solution.se}
+            columns |= {"stat": solution.stat, "pvalue": solution.pvalue}
+            if adjust is not None:
+                columns["adjusted"] = inference.adjust(
+                    self._shaped(solution.pvalue).reshape(shape if self.shape else -1), adjust
+                )
+            columns |= {"low": coef - margin, "high": coef + margin, "status": self._statuses()[:, None]}
+        return self._table(
+            {name: np.broadcast_to(a, shape).flatten() for name, a in columns.items()}, shape[1]
+        )
+
+    def glance(self) -> Any:
+        """A row for each problem: its status, and the statistics that are defined for the family."""
+        names = ["iterations", *(name for name in _GLANCE if self._solution.has(name))]
+        return self._table(
+            {"status": self._statuses()} | {n: np.array(getattr(self, n)).ravel() for n in names}, 1
+        )
+
+    def _statuses(self) -> np.ndarray:
+        return STATUS.astype(object)[self._solution.estimates.status]
+
+    def _table(self, columns: dict[str, np.ndarray], repeats: int) -> Any:
+        """The columns after the keys, of which one that is named like a column gets the suffix `_key`."""
+        keys = {name + "_key" * (name in columns): key.repeat(repeats) for name, key in self._keys().items()}
+        return make_table(keys | columns, self._origin.kind)
