@@ -166,7 +166,7 @@ class Batch:
     def _extract(self, objective: Any, chunk: Chunk) -> Any:
         if self.groups:
             rows, real = self.groups.rows(chunk.index, chunk.length)
-            objective = objective.map_rows(lambda leaf: leaf[0].take(rows, axis=0))
+            objective = take(objective, chunk.index).map_rows(lambda leaf: leaf[0].take(rows, axis=0))
             return replace(objective, rows=objective.rows._replace(count=objective.rows.count * real))
         objective = take(objective, _as_slice(chunk.index))
         if chunk.length < self.length:
@@ -187,7 +187,7 @@ class Batch:
             return jax.tree.map(with_lanes, (objective, *arguments))
         if self.device.platform == "cpu":  # one program then serves every input type
             objective = objective.map_numbers(lambda leaf: with_rows(leaf, np.float64))
-        return (objective.map_rows(with_rows), *jax.tree.map(with_lanes, arguments))
+        return jax.tree.map(with_lanes, (objective.map_rows(with_rows), *arguments))
 
     def _gather(self, results: Iterator[tuple[Chunk, Any]]) -> Any:
         out: list[np.ndarray] = []

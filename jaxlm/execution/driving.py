@@ -38,6 +38,8 @@ def optimize(batch: Batch, start: np.ndarray, box: Box, rules: Rules, optimizer:
         coef, step = wide.narrow(found.coef), wide.narrow(found.newton)
         return found._replace(coef=coef, newton=step, cov=wide.narrow(wide.narrow(found.cov).mT))
 
+    if all(leaf.shape[0] == 1 for leaf in jax.tree.leaves((model, start, box))):  # copies of one problem
+        start = np.broadcast_to(start, (batch.size, model.width))
     one_cov = one_step and model.shares_information and not batch.groups and len(box.lower) == 1
     eager = rules._replace(stragglers=np.float64(_STRAGGLERS if batch.size >= 1024 else 0))
     found = batch.map(maximize, start, box, shared(eager), plan=plan, out_axes=_SHARED_COV if one_cov else 0)

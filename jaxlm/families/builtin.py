@@ -11,6 +11,7 @@ from jax.scipy.special import gammaln
 
 from jaxlm.families.definition import Family, family
 from jaxlm.families.links import POSITIVE, PROBABILITY
+from jaxlm.numerics.logarithm import log1p
 from jaxlm.numerics.special import log_gamma, log_rising, times
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -70,7 +71,7 @@ def inverse_gaussian(y: Array, log_mu: Array, dispersion: Array) -> Array:
 
 @family(mu="log", theta="log")
 def negative_binomial(y: Array, mu: Array, log_mu: Array, theta: Array) -> Array:
-    spread = log_rising(theta, y) - (theta + y) * jnp.log1p(mu * (1 / theta))
+    spread = log_rising(theta, y) - (theta + y) * log1p(mu * (1 / theta))
     return times(y, log_mu) + spread - gammaln(y + 1)
 
 
@@ -78,7 +79,7 @@ def negative_binomial(y: Array, mu: Array, log_mu: Array, theta: Array) -> Array
 def student_t(y: Array, mu: Array, log_sigma: Array, df: Array, weights: Array) -> Array:
     z = (y - mu) * jnp.exp(-log_sigma)
     constant = log_rising(df / 2, 0.5) + (jnp.log(weights) - _LOG_2PI) / 2
-    return constant - log_sigma - (df + 1) / 2 * jnp.log1p(weights * z**2 * (1 / df))
+    return constant - log_sigma - (df + 1) / 2 * log1p(weights * z**2 * (1 / df))
 
 
 @family(mu="logit", phi="log")

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 
+from jaxlm.numerics import logarithm
 from jaxlm.numerics.special import log1m_exp, log_normal_tails, log_sigmoids
 
 Map = Callable[[Array], Array]
@@ -49,7 +50,7 @@ class Link:
 
 def _power(name: str, exponent: float, eta: Map, value: Map) -> Link:
     def log(eta: Array) -> Array:
-        return exponent * jnp.log(eta)
+        return exponent * logarithm.log(eta)
 
     ends = POSITIVE if exponent > 0 else (np.inf, 0.0)
     return Link(name, eta, value, log, lambda eta: jnp.log1p(-value(eta)), POSITIVE, ends)
@@ -76,8 +77,8 @@ _LINKS = {
     link.name: link
     for link in (
         Link("identity", _same, _same, jnp.log, lambda eta: jnp.log1p(-eta), REAL, REAL),
-        Link("log", jnp.log, jnp.exp, _same, log1m_exp, POSITIVE, REAL),
-        _distribution("logit", lambda p: jnp.log(p / (1 - p)), log_sigmoids),
+        Link("log", logarithm.log, jnp.exp, _same, log1m_exp, POSITIVE, REAL),
+        _distribution("logit", lambda p: logarithm.log(p / (1 - p)), log_sigmoids),
         _distribution("probit", ndtri, log_normal_tails),
         _distribution("cloglog", lambda p: jnp.log(-jnp.log1p(-p)), _log_gumbel_tails),
         _power("inverse", -1, jnp.reciprocal, jnp.reciprocal),

@@ -16,7 +16,7 @@ def shared(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[None], tree)
 
 
-def exceeds_share(flag: jax.Array, share: jax.Array) -> jax.Array:
+def exceeds_share(flag: jax.Array, share: jax.Array | float) -> jax.Array:
     """Whether `flag` is set in more than `share` of the mapped problems; outside a map, `flag` itself."""
     try:
         return jax.lax.psum(flag.astype("int32"), _AXIS) > share * jax.lax.axis_size(_AXIS)

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import erfc
 
+from jaxlm.numerics.logarithm import log, log1p
+
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 
@@ -21,7 +23,7 @@ def _magnitude(x: Array) -> Array:
 
 def log_sigmoids(x: Array) -> tuple[Array, Array]:
     """The logs of the logistic function at x and at −x."""
-    shared = jnp.log1p(jnp.exp(-_magnitude(x)))
+    shared = log1p(jnp.exp(-_magnitude(x)))
     return jnp.where(x < 0, x, 0) - shared, jnp.where(x < 0, 0, -x) - shared
 
 
@@ -33,8 +35,8 @@ def log_normal_tails(x: Array) -> tuple[Array, Array]:
     t = jnp.where(far, size, 20)
     mills = 1 / t * _polynomial([(-1) ** k * math.prod(range(1, 2 * k, 2)) for k in range(9)], 1 / (t * t))
     exponent = -t * t / 2 - _HALF_LOG_2PI
-    small = jnp.log(jnp.where(far, mills, tail)) + jnp.where(far, exponent, 0)
-    large = jnp.log1p(-jnp.where(far, mills * jnp.exp(exponent), tail))
+    small = log(jnp.where(far, mills, tail)) + jnp.where(far, exponent, 0)
+    large = log1p(-jnp.where(far, mills * jnp.exp(exponent), tail))
     return jnp.where(x < 0, small, large), jnp.where(x < 0, large, small)
 
 
@@ -42,15 +44,15 @@ def log1m_exp(x: Array) -> Array:
     """log(1 − eˣ) for x ≤ 0."""
     near = x > -math.log(2)
     close, far = jnp.where(near, x, -1), jnp.where(near, -1, x)
-    return jnp.where(near, jnp.log(-jnp.expm1(close)), jnp.log1p(-jnp.exp(far)))
+    return jnp.where(near, log(-jnp.expm1(close)), log1p(-jnp.exp(far)))
 
 
 def log_gamma(x: Array) -> Array:
     """log Γ(x) for x > 0, with derivatives that cost a tenth of `gammaln`'s."""
     moved = x + _shift(x)
     recurrence = math.prod((x + k) * (1 / moved) for k in range(_shift(x)))
-    stirling = (x - 0.5) * jnp.log(moved) - moved + _HALF_LOG_2PI + _stirling_remainder(moved)
-    return stirling - jnp.log(recurrence)
+    stirling = (x - 0.5) * log(moved) - moved + _HALF_LOG_2PI + _stirling_remainder(moved)
+    return stirling - log(recurrence)
 
 
 def log_rising(base: Array, count: Array | float) -> Array:
@@ -61,9 +63,9 @@ def log_rising(base: Array, count: Array | float) -> Array:
     shift = _shift(base)
     moved = base + shift
     recurrence = math.prod(1 + count * (1 / (base + k)) for k in range(shift))
-    stirling = (moved + count - 0.5) * jnp.log1p(count * (1 / moved)) - count
+    stirling = (moved + count - 0.5) * log1p(count * (1 / moved)) - count
     remainder = _stirling_remainder(moved + count) - _stirling_remainder(moved)
-    return stirling + remainder + count * jnp.log1p(shift / base) - jnp.log(recurrence)
+    return stirling + remainder + count * log1p(shift / base) - log(recurrence)
 
 
 def _shift(x: Array) -> int:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlm.designs import Linear
+from jaxlm.designs import Augmented, Linear
 from jaxlm.families.likelihood import observed, precision
 from jaxlm.families.links import POSITIVE, PROBABILITY, REAL
 from jaxlm.numerics import linalg
@@ -36,8 +36,35 @@ def starting_point(model: "Regression", given: Array, box: Box) -> Array:
             coef = _best(model, [coef, *(fitted(coef, k, other, jnp.ones_like(other)) for other in others)])
         return coef
 
-    candidates = [fitted(base, 0, *guess) for guess in _first_guesses(model)]
+    guesses = _first_guesses(model)
+    if (
+        isinstance(model.designs[0], Augmented)
+        and len(model.designs) == 1
+        and not (model.gaps or model.least_squares)
+    ):
+        guesses[0] = _from_controls(model, *guesses[0], base[:-1], ~held[:-1])
+    candidates = [fitted(base, 0, *guess) for guess in guesses]
     return _best(model, [completed(coef) for coef in candidates])
+
+
+def _from_controls(
+    model: "Regression", target: Array, weights: Array, base: Array, free: Array
+) -> tuple[Array, Array]:
+    """The target and weights of a Newton step from the controls' own fit, which all candidates share."""
+    controls, offset = model.designs[0].controls, model.rows.offsets[0]  # type: ignore[attr-defined]
+    offset = 0 if offset is None else offset
+
+    def improve(_: int, best: tuple[Array, ...]) -> tuple[Array, ...]:
+        eta = (
+            controls.predict(_least_squares(model, controls, best[0] - offset, best[1], base, free)) + offset
+        )
+        rows, (slope,), curvatures = model.row_terms([eta])
+        new = (eta + slope / curvatures[0, 0], curvatures[0, 0], model.rows.total(rows))
+        better = (new[2] >= best[2]) & ((new[1] > 0) | ~model.rows.usable).all()
+        return tuple(jnp.where(better, a, b) for a, b in zip(new, best, strict=True))
+
+    first = (*jnp.broadcast_arrays(target, weights, model.rows.count)[:2], jnp.asarray(-jnp.inf, base.dtype))
+    return jax.lax.fori_loop(0, 4, improve, first)[:2]
 
 
 def _least_squares(

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlm.numerics import linalg
+from jaxlm.numerics.mapping import exceeds_share
 from jaxlm.objectives import Box, Evaluation
 from jaxlm.solvers.status import DRIFTING, RUNNING, Status
 from jaxlm.solvers.stopping import Rules, has_converged, levels
@@ -106,13 +107,22 @@ def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State
     radius = jnp.where(jnp.isinf(radius) & ~definite, steepness, radius)
     fits = definite & (length(scale * newton) <= 1.1 * radius)
     running = (state.status == RUNNING) & jnp.isfinite(at.value)
-    step = jnp.where(fits, newton, damped_step(information, score, scale, radius, running & ~fits))
-    if stride is not None:
-        step = jnp.clip(step, -stride, stride)
-    trial = box.clip(coef + step)
+
+    def limited(step: Array) -> Array:
+        return box.clip(coef + (step if stride is None else jnp.clip(step, -stride, stride)))
+
+    def shortened() -> tuple[Array, Array]:
+        information = linalg.restrict(at.information, free)
+        trial = limited(
+            jnp.where(fits, newton, damped_step(information, score, scale, radius, running & ~fits))
+        )
+        step = trial - coef
+        return trial, jnp.where(full, decrement / 2, jnp.sum(step * (score - information @ step / 2)))
+
+    trial = limited(newton)
     full = fits & jnp.all(trial == coef + newton)
-    step = trial - coef
-    promised = jnp.sum(step * (score - jnp.sum(information * step[None, :], axis=1) / 2))
+    needed = exceeds_share(running & ~full, 0)  # seldom, and then the whole batch skips the work
+    trial, promised = jax.lax.cond(needed, shortened, lambda: (trial, decrement / 2))
 
     ratios = pivots / state.pivots
     fading = jnp.where(state.full, jnp.where(jnp.min(ratios) < 0.6, state.fading + 1, 0), state.fading)
