@@ -1,6 +1,7 @@
 """The `@family` decorator: one row's log-likelihood, and what else is known about it."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -83,6 +84,16 @@ class Family:
     @property
     def has_dispersion(self) -> bool:
         return "dispersion" in self.takes
+
+    def supports(self, values: Mapping[str, Any]) -> Any:
+        """Which of the responses `values["y"]` are possible."""
+        if callable(self.support):
+            return self.support(
+                **{name: values[name] for name in arguments_of(self.support) if name in values}
+            )
+        low, high = self.support or (None, None)
+        y = values["y"]
+        return (y >= (-math.inf if low is None else low)) & (y <= (math.inf if high is None else high))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.loglik(*args, **kwargs)

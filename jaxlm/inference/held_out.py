@@ -11,7 +11,9 @@ def totals(new: NewRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     solution, values = new.solution, dict(new.values)
     count, family = values.pop("freq_weights"), solution.options.family
     used = new.complete & ~new.missing & (count > 0) & (values["weights"] > 0) & (values.get("trials", 1) > 0)
-    _check_support(new, used)
+    if family.support is not None and (outside := used & ~np.asarray(family.supports(values))).any():
+        row = outside.any(axis=0).argmax()
+        raise ValueError(f"The response in row {row} is not possible in the family {family.name}.")
     etas = new.standing(predictors(new))
 
     def total(rows: np.ndarray | float) -> np.ndarray:
@@ -25,15 +27,3 @@ def totals(new: NewRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     unknown = np.full(solution.size, np.nan)
     loglik = summed("loglik", new.spread(solution.loglik_dispersion)) if family.has_density else unknown
     return loglik, summed("deviance", 1.0) if solution.has("deviance") else unknown, total(1.0)
-
-
-def _check_support(new: NewRows, used: np.ndarray) -> None:
-    family, y = new.solution.options.family, new.values["y"]
-    if callable(family.support):
-        inside = rowwise.on_host(family.support, new.values)
-    else:
-        low, high = family.support or (-np.inf, np.inf)
-        inside = (y >= (-np.inf if low is None else low)) & (y <= (np.inf if high is None else high))
-    if (outside := used & ~np.asarray(inside, bool)).any():
-        row = outside.any(axis=0).argmax()
-        raise ValueError(f"The response in row {row} is not possible in the family {family.name}.")

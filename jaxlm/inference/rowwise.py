@@ -10,12 +10,12 @@ from jax import Array
 
 from jaxlm.execution.arrays import bucket
 from jaxlm.families import Likelihood, Link
-from jaxlm.families.definition import arguments_of, forms_of
+from jaxlm.families.definition import forms_of
 from jaxlm.families.likelihood import Etas, Values
 
 _SHORTEST, _LONGEST = 2**8, 2**16
 # These need no compilation, which would be most of the time that a first summary or prediction takes.
-_ON_HOST = {"identity": np.asarray, "log": np.exp}
+_ON_HOST: dict[str, Callable[..., Any]] = {"identity": np.asarray, "log": np.exp}
 
 
 def apply_link(link: Link, eta: np.ndarray, form: str = "value") -> np.ndarray:
@@ -23,10 +23,6 @@ def apply_link(link: Link, eta: np.ndarray, form: str = "value") -> np.ndarray:
     if form == "value" and link.name in _ON_HOST:
         return _ON_HOST[link.name](eta)
     return on_rows(_mapped, None, getattr(link, form), {}, [eta])
-
-
-def on_host(hook: Callable[..., Any], values: dict[str, np.ndarray]) -> Any:
-    return hook(**{name: values[name] for name in arguments_of(hook) if name in values})
 
 
 def needs(likelihood: Likelihood, hook: str) -> tuple[list[int], list[str]]:
@@ -41,13 +37,13 @@ def on_rows(
     function: Callable[..., Any], likelihood: Likelihood | None, static: Any, values: Any, etas: Sequence[Any]
 ) -> Any:
     """`function(likelihood, static, values, etas)`, which works row by row, on arrays that broadcast."""
-    leaves, structure = jax.tree.flatten((values, list(etas)))
-    leaves = np.broadcast_arrays(*(np.asarray(leaf, np.float64) for leaf in leaves))
+    given, structure = jax.tree.flatten((values, list(etas)))
+    leaves = np.broadcast_arrays(*(np.asarray(leaf, np.float64) for leaf in given))
     shape, size = leaves[0].shape, leaves[0].size
     length, flat = min(max(bucket(size, 0.25), _SHORTEST), _LONGEST), [leaf.ravel() for leaf in leaves]
     likelihood, parts = jax.tree.map(lambda leaf: leaf[0], likelihood), []
     for first in range(0, max(size, 1), length):
-        chunk = structure.unflatten([np.resize(leaf[first : first + length], length) for leaf in flat])
+        chunk = jax.tree.unflatten(structure, [np.resize(leaf[first : first + length], length) for leaf in flat])
         parts.append(_compiled(function, likelihood, static, *chunk))
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:size].reshape(shape), *parts)
 

@@ -11,7 +11,6 @@ import numpy as np
 from jaxlm.execution import Segments
 from jaxlm.execution.arrays import Selection, take, to_host
 from jaxlm.families import Family
-from jaxlm.families.definition import arguments_of
 from jaxlm.objectives import Regression
 
 _SLAB = 2**18  # entries
@@ -46,11 +45,7 @@ def _finite(array: Any) -> Any:
 
 
 def _supported(family: Family, rows: Any) -> Any:
-    if isinstance(family.support, tuple):
-        low, high = family.support
-        return (rows.y >= (-np.inf if low is None else low)) & (rows.y <= (np.inf if high is None else high))
-    values = {"y": rows.y, **rows.columns}
-    return family.support(**{name: values[name] for name in arguments_of(family.support) if name in values})  # type: ignore[misc, arg-type]
+    return family.supports({"y": rows.y, **rows.columns})
 
 
 def _parts(model: Regression, size: int) -> Iterator[tuple[slice, Regression]]:
