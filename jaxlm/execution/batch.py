@@ -166,8 +166,15 @@ class Batch:
     def _extract(self, objective: Any, chunk: Chunk) -> Any:
         if self.groups:
             rows, real = self.groups.rows(chunk.index, chunk.length)
-            objective = take(objective, chunk.index).map_rows(lambda leaf: leaf[0].take(rows, axis=0))
-            return replace(objective, rows=objective.rows._replace(count=objective.rows.count * real))
+
+            def of_groups(leaf: Any) -> Any:
+                if leaf.shape[0] == 1:
+                    return leaf[0].take(rows, axis=0)
+                return leaf.array[leaf.index[chunk.index, None], rows]  # a `Selection` of resampled tables
+
+            own, rest = objective.map_rows(of_groups), replace(objective, designs=(), rows=None)
+            counted = own.rows._replace(count=own.rows.count * real)
+            return replace(take(rest, chunk.index), designs=own.designs, rows=counted)
         objective = take(objective, _as_slice(chunk.index))
         if chunk.length < self.length:
             return objective.map_rows(lambda leaf: leaf[:, chunk.first_row : chunk.first_row + chunk.length])
