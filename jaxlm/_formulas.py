@@ -39,6 +39,7 @@ def fit(
             by=by,
             responses=responses,
             numbers=chosen.numbers,
+            labels=chosen.labels,
             context=context,
             on_invalid=chosen.on_invalid,
         )

@@ -14,8 +14,10 @@ from jaxlm.designs import Curve
 from jaxlm.execution import Batch, Task, precise
 from jaxlm.execution.scope import default_device
 from jaxlm.families.definition import arguments_of
+from jaxlm.inference.context import Context
 from jaxlm.inputs.arrays import as_numbers, as_rows, batch_shape, device_of
 from jaxlm.inputs.constraints import constraints, shapes_of
+from jaxlm.inputs.dependence import context_of, read_labels
 from jaxlm.inputs.pytrees import Batched
 from jaxlm.inputs.regression import Inputs, Predictor, per_row, solve_regression
 from jaxlm.inputs.solving import rules_for, solved
@@ -23,7 +25,7 @@ from jaxlm.numerics.layout import Layout
 from jaxlm.numerics.mapping import shared
 from jaxlm.numerics.programs import trace, unwrapped
 from jaxlm.objectives import FreeForm
-from jaxlm.options import read_options
+from jaxlm.options import Options, read_options
 from jaxlm.results import Fit, Origin
 
 _NEED_ROWS = ("weights", "freq_weights", "offset", "trials", "columns", "error_cov")
@@ -96,7 +98,23 @@ def mle(
         example = jax.ShapeDtypeStruct((len(names),), float), examples
         retrace = partial(trace, scalar_or_rows, example, "The log-likelihood")
         model = FreeForm(shared(retrace()), rows.flattened(shape), len(names))
+        context = _row_context(chosen, model)
         _, box = constraints(chosen, names, {}, shape)
         batch = Batch(model, math.prod(shape), device_of(rows.arrays) or default_device())
         task = Task(batch, starts.vector(shape), box, rules_for(chosen, linear=False), chosen.optimizer)
-        return Fit(solved(task, names, chosen), shape, Origin("mle", layout=layout, retrace=retrace))
+        return Fit(solved(task, names, chosen, context), shape, Origin("mle", layout=layout, retrace=retrace))
+
+
+def _row_context(options: Options, model: FreeForm) -> Context:
+    if options.cov in ("expected", "HC2", "HC3"):
+        raise ValueError(f"cov={options.cov!r} needs a family and a design, which mle does not have.")
+    if not model.has_rows and (options.cov != "observed" or options.ways):
+        raise ValueError(
+            "For this covariance, the log-likelihood must return one value for each row, not their sum."
+        )
+    rows = model.function.shapes.size
+    labels = read_labels(options, rows)
+    for name, codes in labels.items():
+        if codes.min() < 0:
+            raise ValueError(f"{name} is missing in row {codes.argmin()}, and mle drops no rows.")
+    return context_of(options, labels, rows)

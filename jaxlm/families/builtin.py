@@ -11,6 +11,7 @@ from jax.scipy.special import gammaln
 
 from jaxlm.families.definition import Family, family
 from jaxlm.families.links import POSITIVE, PROBABILITY
+from jaxlm.families.sampling import HOOKS, tweedie_hooks
 from jaxlm.numerics.logarithm import log1p
 from jaxlm.numerics.special import log_gamma, log_rising, times
 
@@ -106,7 +107,7 @@ def _tweedie(power: float) -> Family:
         return (times(y, integral(log_mu, 1 - power)) - integral(log_mu, 2 - power)) / dispersion
 
     known = tweedie.with_(variance=lambda mu: mu**power, **(_COUNTS if power < 2 else _AMOUNTS))
-    return replace(known, has_density=False, power=power)
+    return replace(known, has_density=False, power=power, **tweedie_hooks(power))
 
 
 _BINOMIAL: dict[str, Any] = {
@@ -168,4 +169,5 @@ def find_family(
 @cache
 def _builtin(name: str, link: str | None, power: float | None, with_sigma: bool) -> Family:
     found = _NORMAL if with_sigma else _FAMILIES[name] if power is None else _tweedie(float(power))
-    return replace(found if link is None else found.with_link(link), builtin=True)
+    hooks = HOOKS.get("normal" if with_sigma else name, {})
+    return replace(found if link is None else found.with_link(link), builtin=True, **hooks)

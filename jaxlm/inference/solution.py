@@ -23,7 +23,16 @@ from jaxlm.options import Options
 
 _DEVIANCES = ("deviance", "null_deviance", "r2", "adj_r2")
 # The members that need the rows. A solution without data is given them.
-_KEPT = ("dispersion", "test_df", "intercept", "has_intercept", "n_missing", "loglik", "loglik_dispersion", *_DEVIANCES[:2])
+_KEPT = (
+    "dispersion",
+    "test_df",
+    "intercept",
+    "has_intercept",
+    "n_missing",
+    "loglik",
+    "loglik_dispersion",
+    *_DEVIANCES[:2],
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,10 +24,11 @@ def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options) -> In
     y = as_rows(responses, "responses", rows) if frame.responses is None else frame.responses
     if frame.response is not None and len(y) == 1:
         y = y[0]
-    groups = None
+    groups = lengths = None
     if frame.groups is not None:
         count = len(frame.groups.keys[frame.groups.by[0]])
         groups = Segments.of(np.where(frame.usable, frame.groups.codes, -1), count)
+        lengths = np.bincount(frame.groups.codes + 1, minlength=count + 1)[1:]
 
     # Many responses share the products of a dense design, and groups and Firth's penalty need one.
     keeps_codes = groups is None and not options.firth and options.error_cov is None
@@ -41,7 +42,20 @@ def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options) -> In
         predictors[key] = Predictor(design, names, offset=matrix.offset)
     named = {what: given for what, given in options.numbers.items() if isinstance(given, str)}
     numbers = per_row(frame.numbers, rows)
-    return Inputs(y, predictors, numbers, frame.usable, frame.invalid, groups, frame.response_names, named)
+    intercept = np.isin(np.arange(len(predictors[""].names)), frame.encoders[""].terms.get("Intercept", ()))
+    return Inputs(
+        y,
+        predictors,
+        numbers,
+        frame.usable,
+        frame.invalid,
+        groups,
+        frame.response_names,
+        named,
+        frame.labels,
+        intercept[None],
+        lengths,
+    )
 
 
 def design_of(matrix: Matrix, keeps_codes: bool) -> Design:

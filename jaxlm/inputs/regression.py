@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -14,14 +14,19 @@ from jaxlm.execution.conditioning import EPS
 from jaxlm.execution.scope import default_device
 from jaxlm.families import bind
 from jaxlm.inference import Solution
+from jaxlm.inference.context import Context
+from jaxlm.inference.information import has_linear_score
 from jaxlm.inputs.arrays import Shape, as_rows, batch_shape, device_of, flatten
 from jaxlm.inputs.checks import Labels, checked, shared_rows
 from jaxlm.inputs.constraints import constraints, shapes_of
+from jaxlm.inputs.dependence import context_of, read_error_cov, read_labels, whitened
 from jaxlm.inputs.solving import rules_for, solved
 from jaxlm.numerics.mapping import shared
 from jaxlm.objectives import Firth, Regression, Rows
 from jaxlm.options import Options
 from jaxlm.tables.response import any_present
+
+_WHITENED = 1e3 * EPS  # the rounding that whitening can leave between columns that were collinear
 
 
 @dataclass(frozen=True)
@@ -45,16 +50,29 @@ class Inputs:
     groups: Segments | None = None
     response_names: Sequence[str] = ()
     column_names: Mapping[str, str] = field(default_factory=dict)  # of the options that named a column
+    labels: Mapping[str, Any] | None = None  # codes for `Options.labels`, if the entry point has read them
+    intercept: np.ndarray | None = None  # as in `Context`
+    lengths: np.ndarray | None = None
 
 
 def solve_regression(inputs: Inputs, options: Options) -> tuple[Solution, Shape]:
+    inputs, context = _with_labels(inputs, options)
     model, names, shape = assemble(inputs, options)
+    if options.cov == "expected" and not has_linear_score(options.family, model.likelihood):
+        raise ValueError(
+            f'cov="expected" is not known for the family {options.family.name}: it needs a mean, and a score '
+            "that is linear in y. The default, the observed information, always applies."
+        )
     size, groups = math.prod(shape), inputs.groups
     labels = _labels(inputs, shape, names)
     model, invalid = checked(model, size, groups, options.family, labels, options.on_invalid == "raise")
     if inputs.invalid is not None and inputs.invalid.any():
         spoilt = np.ones(size, bool) if groups is None else groups.any(inputs.invalid)
         invalid = spoilt if invalid is None else invalid | spoilt
+    batch, rounding = Batch(model, size, device_of(model) or default_device(), groups), EPS
+    if options.error_cov is not None:
+        batch, whitening = whitened(batch, flatten(read_error_cov(options.error_cov, batch.length), shape, 2))
+        context, rounding = replace(context, whitening=whitening), _WHITENED
     design_rows = None
     if size > 1 or groups:
         design_rows = shared_rows(model) & (any_present(model.rows.y) if model.gaps else True)
@@ -64,15 +82,29 @@ def solve_regression(inputs: Inputs, options: Options) -> tuple[Solution, Shape]
     further = dict(list(options.family.links.items())[1:])
     kinds = {leaf.dtype for design in model.designs for leaf in design.arrays() if leaf.dtype.kind == "f"}
     task = Task(
-        Batch(model, size, device_of(model) or default_device(), groups),
+        batch,
         *constraints(options, names, further, shape),
         rules_for(options, linear=not model.is_curve),
         options.optimizer,
-        max((float(np.finfo(kind).eps) for kind in kinds), default=EPS),
+        max([rounding, *(float(np.finfo(kind).eps) for kind in kinds)]),
         design_rows,
         invalid,
     )
-    return solved(task, names, options), shape
+    return solved(task, names, options, context), shape
+
+
+def _with_labels(inputs: Inputs, options: Options) -> tuple[Inputs, Context]:
+    """The inputs without the rows that have no cluster or time, and what inference keeps of them."""
+    rows, usable = inputs.y.shape[-1], inputs.usable
+    if options.error_cov is not None and inputs.groups is not None:
+        raise ValueError("error_cov does not go with by=.")
+    labels = read_labels(options, rows) if inputs.labels is None else inputs.labels
+    context = context_of(options, labels, rows, inputs.groups)
+    for codes in labels.values():
+        usable = (codes >= 0) & (True if usable is None else usable)
+    return replace(inputs, usable=usable), replace(
+        context, intercept=inputs.intercept, lengths=inputs.lengths
+    )
 
 
 def assemble(
@@ -102,6 +134,7 @@ def assemble(
 
     shapes = {name: array.shape[:-1] for name, array in {"y": inputs.y, **inputs.numbers}.items()}
     shapes |= {one.label: one.leading for one in predictors if one.leading}
+    shapes["error_cov"] = np.shape(options.error_cov)[:-2]
     if inputs.groups is not None:
         if batched := [name for name, leading in shapes.items() if math.prod(leading) > 1]:
             raise ValueError(f"by= fits one response at a time, but {batched[0]} holds several.")

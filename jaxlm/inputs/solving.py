@@ -1,5 +1,6 @@
 """The last step of every entry point: fit, and say what went wrong."""
 
+import contextlib
 import inspect
 import warnings
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import numpy as np
 
 from jaxlm.execution import Task, estimate
 from jaxlm.inference import Solution
+from jaxlm.inference.context import Context
 from jaxlm.options import Options
 from jaxlm.solvers import Rules, Status
 
@@ -22,11 +24,15 @@ def rules_for(options: Options, linear: bool, dtype: type = np.float64) -> Rules
     return Rules.of(options.max_iter or usual, options.tol, dtype)
 
 
-def solved(task: Task, names: Sequence[str], options: Options) -> Solution:
-    solution = Solution.of(task, estimate(task), names, options)
+def solved(task: Task, names: Sequence[str], options: Options, context: Context) -> Solution:
+    solution = Solution.of(task, estimate(task), names, options, context)
+    warn_of(solution)
+    return solution
+
+
+def warn_of(solution: Solution) -> None:
     if trouble := _trouble(solution):
         warnings.warn(trouble, FitWarning, stacklevel=_callers_level())
-    return solution
 
 
 def _trouble(solution: Solution) -> str:
@@ -47,8 +53,8 @@ def _trouble(solution: Solution) -> str:
 
 
 def _callers_level() -> int:
-    """The `stacklevel` of the first frame outside the package."""
+    """The `stacklevel` of the first frame outside the package and its decorators."""
     package, frame, level = str(Path(__file__).parents[1]), inspect.currentframe(), 0
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    while frame is not None and frame.f_code.co_filename.startswith((package, contextlib.__file__)):
         frame, level = frame.f_back, level + 1
     return level

@@ -7,12 +7,13 @@ from typing import Any
 from jaxlm.execution import precise
 from jaxlm.families import Family
 from jaxlm.results import storage, summaries
+from jaxlm.results.inferences import Inferences
 from jaxlm.results.predictions import Predictions
 from jaxlm.results.report import Summary
 from jaxlm.results.tidying import Tidying
 
 
-class Fit(Tidying, Predictions):
+class Fit(Tidying, Predictions, Inferences):
     """One fitted model, or a batch of them. A batch puts its axes first in every member."""
 
     def summary(self) -> Summary:

@@ -1,0 +1,121 @@
+"""Fitted values, residuals and influence, as R defines them: a value for each row, NaN where it is left out."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlm.families.likelihood import observed, precision
+from jaxlm.inference import information, simulation
+from jaxlm.inference.data import Data
+from jaxlm.inference.solution import Solution
+from jaxlm.objectives import Regression
+
+_RESIDUALS = {
+    "response": ("mean",),
+    "pearson": ("mean", "variance"),
+    "deviance": ("mean", "saturated"),
+    "studentized": ("mean", "variance", "saturated"),
+    "quantile": ("cdf",),
+}
+
+
+def _residual(model: Regression, point: Array, kind: str) -> Array:
+    likelihood, values, etas = model.likelihood, model.rows.values(), model.predictors(point)
+    mean = likelihood.call("mean", values, etas)
+    gap = observed(values) - mean
+    if kind == "pearson":
+        variance = likelihood.call("variance", values, etas)
+        return jnp.where(gap == 0, 0, gap * jnp.sqrt(precision(values) / variance))  # 0 / 0 at a limit
+    if kind == "deviance":
+        return jnp.sign(gap) * jnp.sqrt(jnp.maximum(likelihood.deviance(values, etas), 0))
+    return mean if kind == "fitted" else gap
+
+
+def _plain(model: Regression, point: Array, kind: str) -> Array:
+    return jnp.where(model.rows.usable, _residual(model, point, kind), jnp.nan)
+
+
+def _influence(
+    model: Regression, point: Array, inverse: Array, given: Any, kind: str, expected: bool
+) -> Array:
+    h = jnp.where(model.rows.usable, information.leverages(model, point, inverse, expected), jnp.nan)
+    if kind == "leverage":
+        return h
+    rest, pearson = jnp.where(h < 1, 1 - h, jnp.nan), _residual(model, point, "pearson")
+    if kind == "cook":
+        return (pearson / rest) ** 2 * h / given
+    deviance, (total, shrinks, df) = _residual(model, point, "deviance"), given
+    dispersion = (total - shrinks * deviance**2 / rest) / df  # without this row, if it is estimated
+    return jnp.sign(deviance) * jnp.sqrt((deviance**2 + h * pearson**2 / rest) / dispersion)
+
+
+def rows_of(solution: Solution, what: str, *hooks: str) -> Data:
+    """The data, if it can give `what` for each row."""
+    solution.require(what, *hooks)
+    data = solution.data
+    if data.context.redrawn and (data.batch.groups or data.context.whitening):
+        raise ValueError(f"The resamples of a fit with by= or error_cov have no {what}.")
+    return data
+
+
+def _with_leverage(solution: Solution, data: Data, kind: str, given: Any = None) -> np.ndarray:
+    inverse = information.first_inverse(solution)
+    return data.rows(_influence, inverse, given, kind=kind, expected=solution.has_expected)
+
+
+def fitted(solution: Solution) -> np.ndarray:
+    return rows_of(solution, "fitted values", "mean").original.rows(_plain, kind="fitted")
+
+
+def leverage(solution: Solution) -> np.ndarray:
+    return _with_leverage(solution, rows_of(solution, "leverages"), "leverage")
+
+
+def cooks_distance(solution: Solution) -> np.ndarray:
+    data = rows_of(solution, "Cook's distances", "mean", "variance")
+    return _with_leverage(solution, data, "cook", solution.dispersion * solution.rank)
+
+
+def residuals(solution: Solution, kind: str, rng: np.random.Generator) -> np.ndarray:
+    if not isinstance(kind, str) or kind not in _RESIDUALS:
+        raise ValueError(f"The kinds of residuals are {', '.join(_RESIDUALS)}, not {kind!r}.")
+    data = rows_of(solution, f"{kind} residuals", *_RESIDUALS[kind])
+    if kind == "quantile":
+        return _quantile(solution, rng)
+    if kind != "studentized":
+        return (data.original if kind == "response" else data).rows(_plain, kind=kind)
+    one = np.ones(1)
+    given = (solution.dispersion, 0 * one, one)
+    if isinstance(solution.options.dispersion, str):
+        given = (solution.deviance, one, np.where(solution.df_resid > 1, solution.df_resid - 1, np.nan))
+    return _with_leverage(solution, data, kind, given)
+
+
+def _normal(model: Regression, point: Array, dispersion: Array) -> Array:
+    return _plain(model, point, "pearson") / jnp.sqrt(dispersion)
+
+
+def _quantile(solution: Solution, rng: np.random.Generator) -> np.ndarray:
+    """Dunn and Smyth's: where the distribution jumps at y, a uniform draw picks a point of the jump."""
+    from scipy.special import ndtri
+
+    if solution.options.family.builtin and solution.options.family.name == "gaussian":
+        return solution.data.rows(_normal, solution.dispersion)  # exact beyond where Φ rounds to 1
+    cdf: Any = solution.options.family.cdf
+    values, usable = simulation.arguments(solution, cdf)
+    upper, lower = cdf(**values), cdf(**values | {"y": np.nextafter(values["y"], -np.inf)})
+    found = np.full(usable.shape, np.nan)
+    found[usable] = ndtri(lower + (upper - lower) * rng.random(len(upper)))
+    return found
+
+
+def simulate(solution: Solution, draws: int, rng: np.random.Generator) -> np.ndarray:
+    """`(draws, problems, n)` new responses, with the errors' correlation under generalized least squares."""
+    whitening = rows_of(solution, "simulation", "sample").context.whitening
+    if whitening is None:
+        return simulation.responses(solution, draws, rng)
+    mean, root = fitted(solution), np.linalg.cholesky(whitening.error_cov[:])
+    errors = rng.standard_normal((len(mean), draws, mean.shape[1])) @ root.mT
+    return mean + errors.swapaxes(0, 1) * np.sqrt(solution.dispersion)[:, None]

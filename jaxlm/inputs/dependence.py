@@ -1,0 +1,103 @@
+"""The options that say how rows depend on each other: clusters, times and the errors' covariance."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxlm.designs import Dense
+from jaxlm.execution import Batch, Segments
+from jaxlm.execution.arrays import take, to_host
+from jaxlm.inference.context import Context, Whitening
+from jaxlm.inputs.arrays import as_numbers
+from jaxlm.objectives import Regression
+from jaxlm.options import Options
+from jaxlm.tables.readers import library, read_column
+
+
+def read_labels(options: Options, rows: int) -> dict[str, np.ndarray]:
+    """Codes in sorted order, with -1 where a label is missing, for options that are given as arrays."""
+    found = {}
+    for name, given in options.labels.items():
+        if isinstance(given, str):
+            raise ValueError(f"{name} must be an array. A column's name, such as {given!r}, needs jaxlm.fit.")
+        shape = (len(given),) if library(given) == "pyarrow" else np.shape(given)
+        if shape != (rows,):
+            raise ValueError(
+                f"{name} has the shape {shape}, but needs one label for each of the {rows} rows."
+            )
+        found[name] = read_column(given, name).labels().compact().codes
+    return found
+
+
+def context_of(
+    options: Options, labels: Mapping[str, Any], rows: int, groups: Segments | None = None
+) -> Context:
+    for name, codes in labels.items():
+        if np.shape(codes) != (rows,):
+            raise ValueError(f"{name} needs one label for each of the {rows} rows.")
+    ways = [np.maximum(codes, 0).astype(np.int64) for name, codes in labels.items() if name != "time"]
+    if len(ways) == 2:
+        ways.append(ways[0] * (ways[1].max() + 1) + ways[1])
+    time = labels.get("time", np.arange(rows)).astype(np.float64) if options.cov == "HAC" else None
+    clusters = tuple(_numbered(codes, groups) for codes in ways)
+    if groups is None and any(codes.max() == 0 for codes in clusters):
+        raise ValueError("cluster has only one label, but needs at least two.")
+    return Context(clusters, time)
+
+
+def _numbered(codes: np.ndarray, groups: Segments | None) -> np.ndarray:
+    """From 0 within each group, so that a group never has more numbers than rows."""
+    numbers = np.unique(codes, return_inverse=True)[1]
+    if groups is None:
+        return numbers
+    rows, group = groups.order[groups.starts[0] :], np.repeat(np.arange(len(groups.sizes)), groups.sizes)
+    pairs, place = np.unique(group * len(codes) + numbers[rows], return_inverse=True)
+    within = np.zeros_like(numbers)
+    within[rows] = place - np.searchsorted(pairs, group * len(codes))
+    return within
+
+
+def read_error_cov(given: Any, rows: int) -> np.ndarray:
+    matrix = np.array(as_numbers(given, "error_cov"), np.float64)
+    if matrix.shape[-2:] != (rows, rows):
+        raise ValueError(f"error_cov must have the shape ({rows}, {rows}), not {matrix.shape}.")
+    scale = np.sqrt(np.diagonal(matrix, axis1=-2, axis2=-1))[..., None, :]
+    correlation = matrix / scale / scale.mT
+    try:
+        pivots = np.diagonal(np.linalg.cholesky(correlation), axis1=-2, axis2=-1) ** 2
+    except np.linalg.LinAlgError:
+        pivots = np.zeros(1)
+    if not (np.abs(correlation - correlation.mT).max() < 1e-10 and pivots.min() > 1e-15 * rows):
+        raise ValueError("error_cov must be symmetric and positive definite.")
+    return matrix
+
+
+def whitened(batch: Batch, error_cov: Any) -> tuple[Batch, Whitening]:
+    """The problems with independent errors. Each is whitened on its own usable rows, which keep their places."""
+    from scipy.linalg import solve_triangular
+
+    model: Regression = to_host(take(batch.objective, slice(None))).guarded()
+    rows, n, error_cov = model.rows, batch.length, error_cov[:]
+    usable = rows.usable if (rows.usable != rows.usable[0]).any() else rows.usable[:1]
+    count = max(len(usable), len(error_cov))
+    given = [model.designs[0].matrix(np.ones((1, n))), rows.y[..., None], np.ones((1, n, 1))]  # type: ignore[attr-defined]
+    given += [] if rows.offsets[0] is None else [rows.offsets[0][..., None]]
+    found, log_det = [np.zeros((max(count, len(a)), *a.shape[1:])) for a in given], np.zeros(count)
+    # Problems with the same matrix and the same rows share a factor.
+    kind = (
+        np.arange(count) if len(error_cov) > 1 else np.unique(usable, axis=0, return_inverse=True)[1].ravel()
+    )
+    for index in np.split(np.argsort(kind, kind="stable"), np.cumsum(np.bincount(kind))[:-1]):
+        keep = np.flatnonzero(usable[index[0] % len(usable)])
+        factor = np.linalg.cholesky(error_cov[index[0] % len(error_cov)][np.ix_(keep, keep)])
+        log_det[index] = 2 * np.log(np.diag(factor)).sum()
+        for array, white in zip(given, found, strict=True) if keep.size else ():
+            own = index if count > 1 else np.arange(len(white))
+            part = take(array, own)[:, keep].swapaxes(0, 1).astype(np.float64)
+            solved = solve_triangular(factor, part.reshape(len(keep), -1), lower=True, check_finite=False)
+            white[own[:, None], keep] = solved.reshape(part.shape).swapaxes(0, 1)
+    X, y, ones, *offset = found
+    rows = rows._replace(y=y[..., 0], count=usable * 1.0, offsets=(offset[0][..., 0] if offset else None,))
+    white_batch = batch.with_(designs=(Dense(X),), rows=rows, gaps=False)
+    return white_batch, Whitening(batch, error_cov, ones[..., 0], log_det)

@@ -1,0 +1,63 @@
+"""What `wald_test`, `lr_test`, `anova`, `manova` and `derived` return."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxlm.inference import distributions
+from jaxlm.tables import make_table
+
+_SHOWN = 20  # rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TestResult:
+    """Arrays have the batch's axes first, and then one for the terms or values if there are several."""
+
+    __test__ = False  # for pytest, which would collect it by its name
+
+    title: str
+    stat: Any  # F, or χ² where `df_resid` is infinite. For `derived`, t or z
+    df: Any
+    df_resid: Any
+    pvalue: Any
+    estimate: Any = None
+    se: Any = None
+    low: Any = None
+    high: Any = None
+    value: Any = None  # of Wilks' or Pillai's criterion
+    terms: tuple[str, ...] = ()
+    _keys: Mapping[str, np.ndarray] = field(default_factory=dict)
+    _kind: str = "pandas"
+
+    def tidy(self, adjust: str | None = None) -> Any:
+        """A row for each problem and term.
+
+        `adjust` ("fdr" or "holm") adds `adjusted`, across the problems or else across one fit's terms.
+        """
+        return make_table(self._columns(adjust), self._kind)
+
+    def _columns(self, adjust: str | None = None) -> dict[str, np.ndarray]:
+        shape, each = np.shape(self.pvalue), len(self.terms) or 1
+        columns = {name: keys.repeat(each) for name, keys in self._keys.items()}
+        own = {"term": np.tile(np.array(self.terms, object), math.prod(shape) // each)} if self.terms else {}
+        for name in ("estimate", "se", "value", "stat", "df", "df_resid", "pvalue", "low", "high"):
+            if (values := getattr(self, name)) is not None and np.shape(values) == shape:
+                own[name] = np.ravel(values)
+        if adjust is not None:
+            pvalues = own["pvalue"].reshape(-1, each) if self._keys else own["pvalue"]
+            own["adjusted"] = distributions.adjust(pvalues, adjust).ravel()
+        return {f"{name}_" if name in own else name: keys for name, keys in columns.items()} | own
+
+    def __repr__(self) -> str:
+        cells = [
+            [name, *(f"{v:.5g}" if isinstance(v, float) else str(v) for v in values[:_SHOWN])]
+            for name, values in self._columns().items()
+        ]
+        aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
+        more = np.size(self.pvalue) - _SHOWN
+        rest = [f"... and {more:,} more rows, in tidy()"] * (more > 0)
+        return "\n".join([self.title, *map("  ".join, zip(*aligned, strict=True)), *rest])

@@ -1,0 +1,229 @@
+"""The members of a `Fit` that ask more of it: diagnostics, intervals, tests and resampling."""
+
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlm.execution import precise
+from jaxlm.inference import Test, diagnostics, distributions, linear_model, profile, ratios, resampling, wald
+from jaxlm.inference.hypotheses import read_hypothesis
+from jaxlm.inputs.solving import warn_of
+from jaxlm.numerics.programs import unwrapped
+from jaxlm.results.base import Base
+from jaxlm.results.hypothesis_tests import TestResult
+
+
+class Inferences(Base):
+    @property
+    @precise()
+    def fitted(self) -> np.ndarray:
+        """Each row's mean. Like every per-row member, it is NaN where the row was left out."""
+        return self._per_row(diagnostics.fitted(self._solution))
+
+    @precise()
+    def residuals(self, kind: str = "response", *, seed: Any = 0) -> np.ndarray:
+        """Of the kind "response", "pearson", "deviance", "studentized" or "quantile".
+
+        Quantile residuals of a discrete response are randomized, by `seed`.
+        """
+        return self._per_row(diagnostics.residuals(self._solution, kind, _generator(seed)))
+
+    @precise()
+    def leverage(self) -> np.ndarray:
+        """The diagonal of the first predictor's hat matrix; under `freq_weights`, for one copy of a row."""
+        return self._per_row(diagnostics.leverage(self._solution))
+
+    @precise()
+    def cooks_distance(self) -> np.ndarray:
+        """How far leaving out each row would move the first predictor's coefficients."""
+        return self._per_row(diagnostics.cooks_distance(self._solution))
+
+    @precise()
+    def confint(
+        self,
+        level: float = 0.95,
+        method: str = "wald",
+        names: str | Sequence[str] | None = None,
+        *,
+        draws: int = 2000,
+        seed: Any = 0,
+    ) -> np.ndarray:
+        """Limits `(..., names, 2)` by "wald", "profile", or the percentiles of `draws` "bootstrap" refits."""
+        solution, columns = self._solution, self._positions(names)
+        distributions.tail(level)
+        if method == "wald":
+            margin = (solution.se * solution.critical(level)[:, None])[:, columns, None]
+            return self._shaped(solution.estimates.coef[:, columns, None] + margin * [-1, 1])
+        if method == "profile":
+            return self._shaped(profile.limits(solution, level, columns))
+        if method == "bootstrap":
+            refits = self.bootstrap(draws, seed)._solution
+            return self._shaped(resampling.percentiles(refits, solution.size, level)[:, columns])
+        raise ValueError(f'method must be "wald", "profile" or "bootstrap", not {method!r}.')
+
+    @precise()
+    def dispersion_interval(self, level: float = 0.95) -> np.ndarray:
+        """The χ² limits `(..., 2)` for a gaussian's σ²."""
+        return self._shaped(linear_model.variance_limits(self._solution, level))
+
+    @precise()
+    def wald_test(self, hypothesis: Any, values: Any = None) -> TestResult:
+        """Test equations jointly: text such as "a = b, c = 1", or a matrix L for L @ coef = `values`.
+
+        `estimate` and `se` are those of L @ coef, with a last axis if there are several equations.
+        """
+        read = read_hypothesis(hypothesis, self._solution.names, values)
+        test, *parts = wald.linear(self._solution, *read)
+        estimate, se = (part[:, 0] if len(read.values) == 1 else part for part in parts)
+        return self._result("Wald test", test, estimate=estimate, se=se)
+
+    @precise()
+    def lr_test(self, smaller: Base) -> TestResult:
+        """Against a nested fit to the same rows: F where a dispersion is estimated, else χ²."""
+        if not isinstance(smaller, Base):
+            raise ValueError(f"lr_test takes the fit of a smaller model, not {type(smaller).__name__}.")
+        try:
+            index = np.broadcast_to(np.arange(smaller._solution.size).reshape(smaller.shape), self.shape)
+        except ValueError:
+            raise ValueError(
+                f"The batches do not match: they are {self.shape} and {smaller.shape}."
+            ) from None
+        return self._result(
+            "Likelihood-ratio test", ratios.nested(self._solution, smaller._solution, index.ravel())
+        )
+
+    @precise()
+    def anova(self) -> TestResult:
+        """Type II tests of each term; without a formula, of each coefficient but an intercept."""
+        terms = self._terms()
+        tests = ratios.anova(self._solution, terms)
+        size = self._solution.size
+        joined = Test(
+            *(np.stack([np.broadcast_to(a, size) for a in arrays], 1) for arrays in zip(*tests, strict=True))
+        )
+        return self._result("Type II tests", joined, tuple(term.name for term in terms))
+
+    @precise()
+    def derived(self, f: Callable[[Any], Any], level: float = 0.95) -> TestResult:
+        """The delta method for `f` of a dict of coefficients, written with jax.numpy.
+
+        `f` returns a number, an array, or a dict of numbers. Each is tested against 0.
+        """
+        solution, layout, labels = self._solution, self._origin.layout, list[str]()
+
+        def of_vector(coef: Any) -> Any:
+            whole = layout.unflatten(coef) if self._origin.entry == "mle" and layout else {}
+            given = dict(zip(solution.names, coef, strict=True)) | (whole if isinstance(whole, dict) else {})
+            try:
+                value = unwrapped(f)(given)
+            except KeyError as error:
+                raise ValueError(f"There is no coefficient {error}. They are: {', '.join(given)}.") from error
+            if isinstance(value, Mapping):
+                labels[:], value = map(str, value), list(value.values())
+            return jnp.asarray(value, float)
+
+        estimate, se = wald.delta(solution, of_vector)
+        own = estimate.shape[1:]
+        df, scale, critical = (
+            np.broadcast_to(a.reshape(-1, *[1] * len(own)), se.shape)
+            for a in (solution.test_df, solution.test_scale, solution.critical(level))
+        )
+        test = Test(estimate / se, df, df, distributions.two_sided(estimate / se * scale, df))
+        terms = tuple(labels or (",".join(map(str, place)) for place in np.ndindex(own) if own))
+        low, high = estimate - critical * se, estimate + critical * se
+        return self._result("Delta method", test, terms, estimate=estimate, se=se, low=low, high=high)
+
+    @precise()
+    def bootstrap(self, draws: int = 2000, seed: Any = 0, method: str | None = None) -> Self:
+        """Refits as one batch, with the draws as its first axis. A `FitWarning` counts those that fail.
+
+        `method` resamples "rows" or "clusters" (the default with `cluster=`), or draws from the "model".
+        """
+        refits = resampling.bootstrap(self._solution, _draws(draws), _generator(seed), method)
+        warn_of(refits)
+        return self._refitted(refits, (draws, *self.shape))
+
+    @precise()
+    def simulate(self, draws: int = 1, seed: Any = 0) -> np.ndarray:
+        """New responses from the fitted model, shaped like `fitted` after a first axis of draws."""
+        drawn = diagnostics.simulate(self._solution, _draws(draws), _generator(seed))
+        return drawn.reshape(draws, *self._row_shape())
+
+    @precise()
+    def residual_cov(self) -> np.ndarray:
+        """The covariance `(m, m)` of the errors of a linear model's m responses."""
+        return linear_model.residual_cov(self._solution)
+
+    @precise()
+    def cross_cov(self) -> np.ndarray:
+        """The covariance of all responses' coefficients: `[i, a, j, b]` is of `coef[i, a]` and `coef[j, b]`."""
+        return linear_model.cross_cov(self._solution)
+
+    @precise()
+    def manova(self, hypothesis: Any = None, test: str = "pillai") -> TestResult:
+        """The "pillai" or "wilks" test of a hypothesis about every response, or else of each term."""
+        terms = self._terms() if hypothesis is None else []
+        tested = terms or read_hypothesis(hypothesis, self._solution.names)
+        values, tests = zip(*linear_model.manova(self._solution, tested, test), strict=True)
+        arrays = np.array([[*np.ravel(one), value] for one, value in zip(tests, values, strict=True)]).T
+        stat, df, df_resid, pvalue, value = arrays if terms else arrays[:, 0]
+        title, names = f"MANOVA, {test.capitalize()}", tuple(term.name for term in terms)
+        return TestResult(
+            title, stat, df, df_resid, pvalue, value=value, terms=names, _kind=self._origin.kind
+        )
+
+    def _row_shape(self) -> tuple[int, ...]:
+        batch = self._solution.data.batch
+        return (batch.length,) if batch.groups else (*self.shape, batch.length)
+
+    def _per_row(self, rows: np.ndarray) -> np.ndarray:
+        return rows.reshape(self._row_shape())
+
+    def _positions(self, names: str | Sequence[str] | None) -> np.ndarray:
+        known = {name: j for j, name in enumerate(self._solution.names)}
+        wanted = list(known if names is None else [names] if isinstance(names, str) else names)
+        if not wanted or not all(name in known for name in wanted):
+            raise ValueError(f"names must be among {', '.join(known)}, not {names!r}.")
+        return np.array([known[name] for name in wanted])
+
+    def _terms(self) -> list[ratios.Term]:
+        solution, encoders = self._solution, self._origin.encoders
+        places, terms = np.arange(len(solution.names)), []
+        parameters = ("", *solution.options.family.parameters[1:])
+        for key, part in zip(parameters, solution.slices, strict=False):
+            if key not in encoders:
+                own = places[part] if key else places[part][~solution.intercept.all(axis=0)]
+                own = [j for j in own if solution.names[j] != f"{key}~Intercept"]
+                terms += [ratios.Term(solution.names[j], places == j, places < 0) for j in own]
+                continue
+            columns = {name: np.isin(places - part.start, own) for name, own in encoders[key].terms.items()}
+            factors = encoders[key].term_factors
+            for name in (name for name in columns if factors[name]):
+                above = [columns[other] for other in columns if factors[name] < factors[other]]
+                label = f"{key}~{name}" if key else name
+                terms.append(ratios.Term(label, columns[name], np.any([places < 0, *above], axis=0)))
+        if not terms:
+            raise ValueError("The model has no term to test but its intercept.")
+        return terms
+
+    def _result(self, title: str, test: Test, terms: tuple[str, ...] = (), **more: np.ndarray) -> TestResult:
+        arrays = {name: self._shaped(array) for name, array in (test._asdict() | more).items()}
+        return TestResult(title, **arrays, terms=terms, _keys=self._keys(), _kind=self._origin.kind)
+
+
+def _draws(draws: Any) -> int:
+    if not isinstance(draws, Integral) or isinstance(draws, bool) or int(draws) < 1:
+        raise ValueError(f"draws must be a positive integer, not {draws!r}.")
+    return int(draws)
+
+
+def _generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"seed must be an integer of at least 0, or a NumPy generator, not {seed!r}."
+        ) from error
