@@ -79,7 +79,7 @@ class Data:
         if self.estimates.own is not None and self.estimates.own.all():
             batch = replace(batch, objective=rotate(batch.objective, transform))
         wide = Widened.of(batch)
-        return wide and (wide.batch, wide.vector(self.estimates.point))
+        return None if wide is None else (wide.batch, wide.vector(self.estimates.point))
 
     def common(self) -> Batch:
         """The batch in the coordinates of the problems that have none of their own."""

@@ -1,4 +1,4 @@
-"""Fitted values, residuals and influence, as R defines them: a value for each row, NaN where it is left out."""
+"""Fitted values, residuals and influence, as R defines them: NaN where a row is left out."""
 
 from typing import Any
 

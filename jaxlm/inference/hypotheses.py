@@ -60,7 +60,7 @@ class _Parser:
         self.tokens = [quoted or plain for quoted, plain in re.findall(pattern, text)][::-1]
 
     def equations(self) -> list[np.ndarray]:
-        found = []
+        found: list[np.ndarray] = []
         while not found or self._take(",", ";"):
             sides = [self._sum()]
             while self._take("=", "=="):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm.execution import Estimates, estimate
+from jaxlm.execution import Batch, Estimates, estimate
 from jaxlm.execution.arrays import take
 from jaxlm.inference import refits, wald
 from jaxlm.inference.distributions import Test
@@ -50,6 +50,14 @@ def _moments(model: Regression, point: Array) -> Array:
     return jnp.stack([model.rows.total(rows) for rows in (weights, weights * y**2, weights * jnp.abs(y))])
 
 
+def _other_rows(*batches: Batch) -> bool:
+    """Whether two single fits leave out different rows of one table, which their sums may not show."""
+    if any(one.size > 1 or one.groups or one.objective.gaps for one in batches):
+        return False
+    ours, theirs = (np.asarray(one.objective.rows.usable) for one in batches)
+    return ours.shape == theirs.shape and bool((ours != theirs).any())
+
+
 def _require_same_rows(larger: Solution, smaller: Solution, index: np.ndarray) -> None:
     counts = np.broadcast_arrays(larger.estimates.nobs, take(smaller.estimates.nobs, index))
     valid = refits.reached(larger.estimates) & refits.reached(smaller.estimates)[index]
@@ -58,11 +66,7 @@ def _require_same_rows(larger: Solution, smaller: Solution, index: np.ndarray) -
     if not differ.any() and larger.likelihood is not None and smaller.likelihood is not None:
         ours, theirs = larger.data.sum(_moments), take(smaller.data.sum(_moments), index)
         differ = valid & (np.abs(ours - theirs) > 1e-11 * ours).any(axis=1)
-        masks = [one.data.model.rows.count for one in (larger, smaller)]
-        if masks[0].shape == masks[1].shape and masks[0].shape[0] == 1 and larger.size == smaller.size == 1:
-            differ |= ((masks[0] > 0) != (masks[1] > 0)).any() & (
-                not larger.data.model.gaps | smaller.data.model.gaps
-            )
+        differ |= _other_rows(larger.data.batch, smaller.data.batch)
         how = "other responses or weights"
     if differ.any():
         where = f" in problem {differ.argmax()}" * (larger.size > 1)

@@ -48,8 +48,6 @@ def _repeated(task: Task, field: str, layers: np.ndarray) -> Task:
         model = _Counted(model.function, model.data, model.size, leaf)
     else:
         model = replace(model, rows=model.rows._replace(**{field: leaf}))
-    if len(task.start) == 1:  # so that there is a result for each draw, even if all else is shared
-        task = replace(task, start=task.start.repeat(len(problem) if len(layers) * own == 1 else 1, axis=0))
     return replace(task, batch=replace(task.batch, objective=model))
 
 
@@ -82,7 +80,7 @@ def _resampled(
     for i, rows in _strata(solution, counts):
         if not rows.size:
             continue
-        sizes, unit, copies = counts[i, rows], slice(None), 1
+        sizes, unit, copies = counts[i, rows], slice(None), np.ones(1, np.uint8)
         if codes is not None:
             present, unit = np.unique(codes[rows], return_inverse=True)  # type: ignore[assignment]
             sizes, copies = np.ones(len(present)), sizes

@@ -156,7 +156,9 @@ class Solution:
     @cached_property
     def has_intercept(self) -> np.ndarray:
         """Whether the null model is a constant, as it also is for a curve."""
-        return self.intercept.any(axis=1) | (self.likelihood is not None and self.data.model.is_curve)
+        return np.asarray(
+            self.intercept.any(axis=1) | (self.likelihood is not None and self.data.model.is_curve)
+        )
 
     # Degrees of freedom.
 

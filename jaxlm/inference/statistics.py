@@ -114,7 +114,7 @@ def intercept_columns(solution: "Solution") -> np.ndarray:
     design, count = model.designs[0], model.rows.count
     X = (design.controls if isinstance(design, Augmented) else design).columns
     X, index = (X.array, X.index) if isinstance(X, Selection) else (np.asarray(X), slice(None))
-    usable = (np.asarray(count.array if isinstance(count, Selection) else count) > 0).any(axis=0)[:, None]
+    usable = np.asarray(count.array if isinstance(count, Selection) else count).any(axis=0, keepdims=True).T
     X = X if X.dtype.kind == "f" else X.astype(np.float32 if X.itemsize < 4 else np.float64)
     low = np.fmin.reduce(X, axis=1, where=usable, initial=np.inf)
     constant = (low == np.fmax.reduce(X, axis=1, where=usable, initial=-np.inf)) & (low != 0)
@@ -153,7 +153,7 @@ def _refitted_null(solution: "Solution") -> np.ndarray:
     further = [np.nan_to_num(eta) for eta in data.rows(_further_predictors)] if len(model.designs) > 1 else []
     rows = model.rows._replace(offsets=(model.rows.offsets[0], *further))
     if model.gaps:  # the rows that only the design was missing in stay out
-        rows = rows._replace(count=data.rows(_counts))
+        rows = rows._replace(count=np.nan_to_num(data.rows(_counts)))
     first = Constant() if whitening is None else Dense(whitening.ones[..., None])
     null = Regression(model.likelihood, (first, *[Constant()] * len(further)), rows, gaps=model.gaps)
     reach = np.array([[np.inf] + [0] * len(further)])

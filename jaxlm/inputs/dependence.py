@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxlm.designs import Dense
 from jaxlm.execution import Batch, Segments
 from jaxlm.execution.arrays import take, to_host
 from jaxlm.inference.context import Context, Whitening
@@ -74,15 +74,14 @@ def read_error_cov(given: Any, rows: int) -> np.ndarray:
 
 
 def whitened(batch: Batch, error_cov: Any) -> tuple[Batch, Whitening]:
-    """The problems with independent errors. Each is whitened on its own usable rows, which keep their places."""
+    """The problems with independent errors. Each is whitened on its usable rows, which keep their places."""
     from scipy.linalg import solve_triangular
 
     model: Regression = to_host(take(batch.objective, slice(None))).guarded()
-    rows, n, error_cov = model.rows, batch.length, error_cov[:]
+    rows, error_cov = model.rows, error_cov[:]
     usable = rows.usable if (rows.usable != rows.usable[0]).any() else rows.usable[:1]
     count = max(len(usable), len(error_cov))
-    given = [model.designs[0].matrix(np.ones((1, n))), rows.y[..., None], np.ones((1, n, 1))]  # type: ignore[attr-defined]
-    given += [] if rows.offsets[0] is None else [rows.offsets[0][..., None]]
+    given, structure = jax.tree.flatten((model.designs, rows.y, rows.offsets, np.ones((1, batch.length))))
     found, log_det = [np.zeros((max(count, len(a)), *a.shape[1:])) for a in given], np.zeros(count)
     # Problems with the same matrix and the same rows share a factor.
     kind = (
@@ -97,7 +96,6 @@ def whitened(batch: Batch, error_cov: Any) -> tuple[Batch, Whitening]:
             part = take(array, own)[:, keep].swapaxes(0, 1).astype(np.float64)
             solved = solve_triangular(factor, part.reshape(len(keep), -1), lower=True, check_finite=False)
             white[own[:, None], keep] = solved.reshape(part.shape).swapaxes(0, 1)
-    X, y, ones, *offset = found
-    rows = rows._replace(y=y[..., 0], count=usable * 1.0, offsets=(offset[0][..., 0] if offset else None,))
-    white_batch = batch.with_(designs=(Dense(X),), rows=rows, gaps=False)
-    return white_batch, Whitening(batch, error_cov, ones[..., 0], log_det)
+    designs, y, offsets, ones = jax.tree.unflatten(structure, found)
+    rows = rows._replace(y=y, count=usable * 1.0, offsets=offsets)
+    return batch.with_(designs=designs, rows=rows, gaps=False), Whitening(batch, error_cov, ones, log_det)

@@ -80,6 +80,14 @@ class Inferences(Base):
         estimate, se = (part[:, 0] if len(read.values) == 1 else part for part in parts)
         return self._result("Wald test", test, estimate=estimate, se=se)
 
+    @property
+    @precise()
+    def f_test(self) -> TestResult:
+        """That all of a linear model's coefficients are 0, the intercept aside."""
+        if (test := self._solution.f_test) is None:
+            raise ValueError("f_test is for a linear model. Use lr_test with a fit of the intercept alone.")
+        return self._result("Overall F test", test)
+
     @precise()
     def lr_test(self, smaller: Base) -> TestResult:
         """Against a nested fit to the same rows: F where a dispersion is estimated, else χ²."""
@@ -159,7 +167,7 @@ class Inferences(Base):
 
     @precise()
     def cross_cov(self) -> np.ndarray:
-        """The covariance of all responses' coefficients: `[i, a, j, b]` is of `coef[i, a]` and `coef[j, b]`."""
+        """The covariance across equations: `[i, a, j, b]` is of `coef[i, a]` and `coef[j, b]`."""
         return linear_model.cross_cov(self._solution)
 
     @precise()
@@ -196,7 +204,7 @@ class Inferences(Base):
         for key, part in zip(parameters, solution.slices, strict=False):
             if key not in encoders:
                 own = places[part] if key else places[part][~solution.intercept.all(axis=0)]
-                own = [j for j in own if solution.names[j] != f"{key}~Intercept"]
+                own = own[[solution.names[j] != f"{key}~Intercept" for j in own]] if key else own
                 terms += [ratios.Term(solution.names[j], places == j, places < 0) for j in own]
                 continue
             columns = {name: np.isin(places - part.start, own) for name, own in encoders[key].terms.items()}
