@@ -1,5 +1,6 @@
 """A predictor that is not linear in its coefficients."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -25,6 +26,10 @@ class Curve(Design):
     def of(cls, f: Callable[..., Any], x: Any, names: Sequence[str]) -> "Curve":
         """Trace `f(x, **params)`. The arrays in `x` have rows on their last axis."""
         function, rows = unwrapped(f), jax.tree.leaves(x)[0].shape[-1]
+        try:
+            inspect.signature(function).bind(x, **dict.fromkeys(names))
+        except TypeError as error:
+            raise ValueError(f"start does not match the arguments of the curve: {error}.") from None
 
         def mean(arguments: tuple[Any, Sequence[Array]]) -> Array:
             value = jnp.asarray(function(arguments[0], **dict(zip(names, arguments[1], strict=True))), float)

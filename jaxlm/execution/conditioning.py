@@ -83,7 +83,7 @@ def _orthogonalize(R: np.ndarray, roles: Roles, tolerance: float) -> Basis:
             aliased = turn[:, j] & (size <= noise) & ~roles.fixed[:, j]
             stays = turn[:, j] & ~aliased
             if aliased.any():
-                null[aliased, :, j] = _without_noise(recipe, noise, makeup, j)[aliased]
+                null[aliased, :, j] = _without_noise(R, recipe, noise * aliased, makeup, j)[aliased]
             if not last:
                 recipe = recipe / size[:, None]
                 units[stays, j], makeup[stays, j] = (rest / size[:, None])[stays], recipe[stays]
@@ -91,11 +91,21 @@ def _orthogonalize(R: np.ndarray, roles: Roles, tolerance: float) -> Basis:
     return Basis(transform, null)
 
 
-def _without_noise(recipe: np.ndarray, noise: np.ndarray, makeup: np.ndarray, j: int) -> np.ndarray:
+def _without_noise(
+    R: np.ndarray, recipe: np.ndarray, noise: np.ndarray, makeup: np.ndarray, j: int
+) -> np.ndarray:
     """A null vector without the entries that rounding alone could explain."""
-    real = np.abs(recipe) > noise[:, None] * np.linalg.norm(makeup, axis=1)
-    real[:, j] = True
-    return np.where(real, recipe, 0)
+    others = (np.abs(recipe) > noise[:, None] * np.linalg.norm(makeup, axis=1)) & (
+        np.arange(len(recipe.T)) != j
+    )
+    vector = np.where(others, recipe, np.eye(1, len(recipe.T), j))
+    # Among ill-conditioned columns those entries made up for errors in the others, which must now go.
+    if (np.linalg.norm(apply(R, vector), axis=1) > noise)[noise > 0].any():
+        scale = np.nan_to_num(others / np.linalg.norm(R, axis=1), posinf=0)
+        solver = scale[..., None] * np.linalg.pinv(R * scale[:, None])
+        for _ in range(2):
+            vector = vector - apply(solver, apply(R, vector))
+    return vector
 
 
 def rotated(X: np.ndarray, transform: np.ndarray) -> np.ndarray:

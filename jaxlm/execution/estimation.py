@@ -13,7 +13,7 @@ from jaxlm.execution.coordinates import holding, roles_of, rotate, shared_basis,
 from jaxlm.execution.driving import optimize
 from jaxlm.execution.estimates import Collector, Estimates
 from jaxlm.execution.nonlinear import estimate_nonlinear
-from jaxlm.objectives import Box, Firth
+from jaxlm.objectives import Box, Firth, Regression
 from jaxlm.solvers import Outcome, Rules, Status
 
 _CAREFUL_ENTRIES = 2**21  # of the dense designs that the careful route holds at once
@@ -82,7 +82,16 @@ def _fast_route(task: Task, basis: Basis | None) -> Outcome:
         start, box = to_working(basis, start), holding(box, basis.aliased)
     if batch.objective.likelihood.usually_concave:  # so a weak pivot means trouble with the design
         rules = rules._replace(fragile=np.float64(0.01 / WELL_CONDITIONED))
-    return optimize(batch, start, box, rules, task.optimizer)
+    found = optimize(batch, start, box, rules, task.optimizer)
+    if batch.objective.likelihood.reaches_edges:  # where the slope happens to vanish on one, Newton converges
+        found = found._replace(
+            inflation=np.where(batch.map(_touches_edge, found.coef), np.inf, found.inflation)
+        )
+    return found
+
+
+def _touches_edge(model: Regression, coef: Any) -> Any:
+    return model.touches_edge(model.predictors(coef)[0])
 
 
 def _suspects(found: Outcome, task: Task, refines: bool, basis: Basis | None) -> np.ndarray:

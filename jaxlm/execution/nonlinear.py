@@ -37,7 +37,7 @@ def estimate_nonlinear(task: "Task") -> Estimates:
 
 
 def _try_limit(task: "Task", found: Outcome, sides: np.ndarray, j: int) -> tuple[Outcome, np.ndarray]:
-    """Where coefficient j drifts, as log θ does, hold it at its limit, and keep that fit if it is no worse."""
+    """Where coefficient j drifts, as log θ does, hold it at its limit if that fit is no worse."""
     coef, step = found.coef[:, j], found.newton[:, j]
     drifts = ((found.status == DRIFTING) & (coef * step > 0.1 * np.abs(coef))) | (np.abs(coef) > PLATEAU)
     unbounded = np.isinf(np.where(coef > 0, task.box.upper[:, j], task.box.lower[:, j]))

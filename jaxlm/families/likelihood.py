@@ -30,12 +30,21 @@ class Likelihood:
     takes_weights: bool = field(metadata={"static": True})
     has_dispersion: bool = field(metadata={"static": True})
     least_squares: bool = field(metadata={"static": True})
-    usually_concave: bool = field(metadata={"static": True})
+    builtin: bool = field(metadata={"static": True})
 
     @property
     def has_edges(self) -> bool:
         """Whether a finite first predictor can put the mean outside its support."""
         return bool(np.isfinite(self.domain).any())
+
+    @property
+    def reaches_edges(self) -> bool:
+        """Whether the likelihood can be finite on such an edge, which is not so at an infinite mean."""
+        return self.has_edges and not self.links[0].name.startswith("inverse")
+
+    @property
+    def usually_concave(self) -> bool:
+        return self.builtin and len(self.links) == 1
 
     def knows(self, hook: str) -> bool:
         return hook in self.programs
@@ -151,7 +160,7 @@ def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Li
         takes_weights="weights" in family.takes,
         has_dispersion=family.has_dispersion,
         least_squares=ordinary and links[0].name == "identity",
-        usually_concave=family.builtin and len(links) == 1,
+        builtin=family.builtin,
     )
 
 

@@ -129,6 +129,17 @@ class Regression(Objective):
         weights = jnp.where(variance > 0, precision(values) / variance, 0)  # 0 only at a perfect limit
         return self.rows.total(weights * (y - mean) ** 2), self.rows.total(weights * y**2)
 
+    def clearance(self, eta: Any) -> Any:
+        """How far each row's first predictor is inside its domain. Works on NumPy and JAX arrays."""
+        xp, (low, high) = eta.__array_namespace__(), self.likelihood.domain
+        return xp.where(self.rows.usable, xp.minimum(eta - low, high - eta), xp.inf)
+
+    def touches_edge(self, eta: Any) -> Any:
+        """Whether some row is on the edge of that domain, up to rounding."""
+        distance = self.clearance(eta)
+        farthest = eta.__array_namespace__().where(self.rows.usable, distance, 0).max(axis=-1)
+        return ~(distance.min(axis=-1) > 1e-9 * farthest)
+
     def start(self, given: Array, box: Box) -> Array:
         return starting_point(self, given, box)
 

@@ -107,7 +107,8 @@ def _first_guesses(model: "Regression") -> list[tuple[Array, Array]]:
     # With a mean, this is one step of IRLS. Otherwise `y` need not be on the parameter's scale.
     follows_y = likelihood.knows("mean") or (link.name == "log" and not _has_hook(model, 0))
     guesses = [(eta + (y - guess) / slope if follows_y else eta, weights)]
-    if likelihood.has_edges:  # that step may leave the domain, where a constant cannot
+    # That step may leave the domain, or follow a few skewed amounts. A constant does neither.
+    if likelihood.has_edges or likelihood.has_dispersion:
         guesses.append((link.eta(_average(model, guess)), weights))
     elif not likelihood.knows("mean") and link.range == REAL:  # the family may apply a link of its own
         guesses.append((jnp.zeros((), eta.dtype), weights))

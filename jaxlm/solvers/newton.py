@@ -72,7 +72,8 @@ def update(state: State, found: Evaluation, rules: Rules) -> State:
     first = state.steps == 0
     # Near the top, values drown in rounding. The slope along the step does not.
     drowned = (promised <= level.noise) & (gain >= -level.noise)
-    levelled = jnp.abs(jnp.sum(found.score * step)) <= 0.1 * slope
+    faint = promised <= jnp.finfo(step.dtype).eps ** 0.75 * level.unit  # then even the slope is noisy
+    levelled = jnp.abs(jnp.sum(found.score * step)) <= jnp.where(faint, 10, 0.1) * slope
     trusted = first | drowned | (state.full & levelled & (promised <= level.unit) & (gain >= -level.unit))
     accept = finite & (trusted | ((promised > 0) & (gain > 1e-4 * promised)))
 
@@ -133,7 +134,7 @@ def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State
         (state.steps >= rules.max_iter, Status.NOT_CONVERGED),
         (~full & ~(radius > eps * (extent + jnp.sqrt(level.unit))), Status.NOT_CONVERGED),
         (~definite & (steepness**2 <= level.enough), Status.NOT_IDENTIFIED),
-        (definite & (fading >= 3) & (decrement <= rules.drift * level.unit), DRIFTING),
+        (definite & state.full & (fading >= 3) & (decrement <= rules.drift * level.unit), DRIFTING),
         (converged, Status.CONVERGED),
         ((rules.fragile > 0) & ~jnp.all(pivots > rules.fragile * diagonal), Status.NOT_IDENTIFIED),
         (~jnp.isfinite(at.value), Status.NOT_CONVERGED),

@@ -1,5 +1,6 @@
 """A few problems with designs of their own, and the refit that every remedy ends in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from jaxlm.designs import Coded, Dense
 from jaxlm.execution import conditioning, coordinates
-from jaxlm.execution.arrays import apply, take
+from jaxlm.execution.arrays import apply, put, take
 from jaxlm.execution.batch import Batch
 from jaxlm.execution.conditioning import Basis
 from jaxlm.execution.driving import optimize
@@ -78,6 +79,12 @@ class Case:
     def dropped(self) -> np.ndarray:
         return Basis(self.given, self.given).aliased
 
+    @property
+    def weights(self) -> np.ndarray:
+        """Each row's prior weight times its count."""
+        rows = self.model.rows
+        return rows.count if rows.weights is None else rows.count * rows.weights
+
     def batch(self, model: Regression) -> Batch:
         whole = self.task.batch
         return Batch(model, self.size, whole.device, peers=max(whole.size, whole.peers) * (self.size > 1))
@@ -106,6 +113,11 @@ class Case:
         bare = replace(self.model, designs=(), rows=self.model.rows._replace(offsets=tuple(etas)))
         return self.batch(bare).rows(_row_terms)
 
+    def curvature_weights(self, etas: list[np.ndarray]) -> list[np.ndarray]:
+        """Row weights under which orthogonal columns have a well-conditioned information."""
+        sizes = [np.nan_to_num(np.abs(curvature), posinf=0) for curvature in self.row_terms(etas)[2]]
+        return [np.maximum(s / np.maximum(s.max(axis=1, keepdims=True), 1e-300), 1e-24) for s in sizes]
+
     def analyse(self, rows: list[np.ndarray], weights: list[np.ndarray] | None = None) -> Basis:
         """The basis of each predictor on its own `rows`."""
         bases = [self.analyse_one(k, rows[k], weights and weights[k]) for k in range(len(rows))]
@@ -125,23 +137,49 @@ class Case:
             else conditioning.reweighted(design.columns, weights * rows, roles, basis)
         )
 
-    def refit(self, attempt: Attempt, start: np.ndarray, rules: Rules, weights: Any = None) -> Attempt:
-        """Fit the rows that are not at a limit, in coordinates that are orthogonal under `weights`."""
+    def working(self, attempt: Attempt, weights: Any = None) -> tuple[Regression, Basis]:
+        """The model with the attempt's limits built in, in coordinates orthogonal under `weights`."""
         model = self.model
         pins = [self.pins(attempt, k) for k in range(len(model.designs))]
-        basis = self.analyse([model.rows.usable & (pin == 0) for pin in pins], weights)
+        rows = [model.rows.usable & (pin == 0) for pin in pins]
+        if len(pins) > 1 and (pinned := np.any(pins, axis=0)).any():
+            # One predictor's limit can leave a row with nothing to say about another.
+            _, slopes, curvatures = self.row_terms(self.predictors(attempt))
+            silent = [
+                pinned & (np.abs(s) + np.abs(c) < 1e-80) for s, c in zip(slopes, curvatures, strict=True)
+            ]
+            rows = [kept & ~mute for kept, mute in zip(rows, silent, strict=True)]
+        basis = self.analyse(rows, weights)
         idle = basis.aliased | self.dropped
-        working = coordinates.rotate(model, basis.transform)
-        designs, offsets = list(working.designs), list(model.rows.offsets)
+        designs, offsets = list(coordinates.rotate(model, basis.transform).designs), list(model.rows.offsets)
         for k, (pin, part) in enumerate(zip(pins, model.slices, strict=True)):
             designs[k] = _cleared(designs[k], pin != 0, idle[:, part])
             offset = 0 if offsets[k] is None else offsets[k]
             offsets[k] = np.where(pin != 0, pin * attempt.depth[:, k, None], offset)
-        working = replace(working, designs=tuple(designs), rows=model.rows._replace(offsets=tuple(offsets)))
-        box, start = coordinates.holding(self.box, idle), coordinates.to_working(basis, start)
-        each = jax.tree.map(lambda leaf: np.broadcast_to(leaf, idle.shape), (start, box))
-        found = optimize(self.batch(working), *each, rules, self.task.optimizer)
+        return replace(model, designs=tuple(designs), rows=model.rows._replace(offsets=tuple(offsets))), basis
+
+    def optimize(self, model: Regression, start: np.ndarray, box: Box, rules: Rules) -> Outcome:
+        # With every argument batched, all remedies share one compiled program.
+        each = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (self.size, model.width)), (start, box))
+        return optimize(self.batch(model), *each, rules, self.task.optimizer)
+
+    def refit(self, attempt: Attempt, start: np.ndarray, rules: Rules, weights: Any = None) -> Attempt:
+        """Fit the rows that are not at a limit."""
+        model, basis = self.working(attempt, weights)
+        box = coordinates.holding(self.box, basis.aliased | self.dropped)
+        found = self.optimize(model, coordinates.to_working(basis, start), box, rules)
         return attempt._replace(found=found._replace(steps=found.steps + attempt.found.steps), basis=basis)
+
+
+def on_some(
+    mask: np.ndarray, remedy: Callable[..., Attempt], case: Case, attempt: Attempt, *more: Any
+) -> Attempt:
+    """Apply a remedy to the problems in `mask`, with their part of any further arguments."""
+    index = np.flatnonzero(mask)
+    if not index.size:
+        return attempt
+    some = (case, attempt, *more) if index.size == case.size else take((case, attempt, *more), index)
+    return put(attempt, index, remedy(*some), case.size)
 
 
 def _row_terms(model: Regression) -> Any:

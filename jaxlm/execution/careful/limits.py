@@ -1,28 +1,33 @@
 """Remedies for a drifting problem: put the rows that drift at their limit, and fit the others."""
 
+from functools import partial
+
 import numpy as np
 
 from jaxlm.execution.arrays import put, take
 from jaxlm.execution.careful import separation
-from jaxlm.execution.careful.case import Attempt, Case
+from jaxlm.execution.careful.case import Attempt, Case, on_some
+from jaxlm.execution.conditioning import EPS
 from jaxlm.families.links import FAR, PLATEAU
 from jaxlm.solvers import DRIFTING, Status
 
 _DEPTHS = (800.0, FAR, 30.0, 18.0)  # stand-ins for an infinite η; a family gets the deepest it can compute
-_RETREATS = (3.0, 6.0, 9.0, 12.0)  # steps past the last iterate, at which the likelihood must still be rising
+_RETREATS = (3.0, 6.0, 9.0, 12.0, 30.0, 100.0)  # steps on from the last point, where the likelihood must rise
 
 
 def separated(case: Case, attempt: Attempt, exhaustive: bool) -> Attempt:
     """Prove separation from Newton's own direction, or if `exhaustive`, from a linear program."""
-    etas, step = case.predictors(attempt), np.nan_to_num(attempt.step)
-    sides, moved = separation.open_sides(case, etas), separation.moved_rows(case, attempt, 0, step)
-    proved, direction = separation.extended(case, attempt, 0, moved * (moved == sides), step)
-    rest = np.flatnonzero(~proved & sides.any(axis=1))
+    step = np.nan_to_num(attempt.step)
+    sides = separation.open_sides(case, case.predictors(attempt))
+    moved = separation.moved_rows(case, attempt, 0, step)
+    direction = separation.exact_direction(case, attempt, 0, moved * (moved == sides), step)
+    rest = np.flatnonzero(~direction.any(axis=1) & sides.any(axis=1))
     if exhaustive and rest.size:
         hard = take((case, attempt), rest)
-        found = separation.extended(*hard, 0, *separation.by_linear_program(*hard, sides[rest]))
-        proved, direction = put((proved, direction), rest, found, case.size)
-    return _at_limit(case, attempt, 0, etas, proved, direction, Status.NO_FINITE_MLE)
+        direction[rest] = separation.exact_direction(
+            *hard, 0, *separation.by_linear_program(*hard, sides[rest])
+        )
+    return _follow(case, attempt, direction, 0)
 
 
 def at_boundary(case: Case, attempt: Attempt, k: int, exhaustive: bool) -> Attempt:
@@ -34,60 +39,64 @@ def at_boundary(case: Case, attempt: Attempt, k: int, exhaustive: bool) -> Attem
     step = step * (np.abs(case.times(k, step)).max(axis=1) > 0.1)[:, None]
     # So far out that the slope is rounding noise, only the point itself tells where it was heading.
     lost = (attempt.found.status != DRIFTING) & (np.abs(case.times(k, attempt.coef)).min(axis=1) > PLATEAU)
-    step = np.where(lost[:, None], attempt.coef, step)
+    step = np.where(lost[:, None] & (k > 0), attempt.coef, step)
     moved = separation.moved_rows(case, attempt, k, step)
     if not exhaustive:
         moved *= (np.abs(moved.sum(axis=1)) == case.model.rows.usable.sum(axis=1))[:, None]
     if not moved.any():
         return attempt
-    proved, direction = separation.extended(case, attempt, k, moved, step)
-    tried = _at_limit(
-        case, attempt, k, etas, proved, direction, Status.BOUNDARY if k else Status.NO_FINITE_MLE
-    )
-    before = attempt.found
-    noise = 1e-11 * (np.abs(before.value) + before.spread)
-    better = tried.found.value >= before.value - noise * (1e4 if exhaustive else 1)
+    tried = _follow(case, attempt, separation.exact_direction(case, attempt, k, moved, step), k)
+
+    # A user's formula for a shape, such as a difference of log-gammas, may be noise long before its limit.
+    noisy = exhaustive and k > 0 and not case.model.likelihood.builtin
+    rounding = EPS * (np.abs(attempt.found.value) + attempt.found.spread)
+    better = tried.found.value >= attempt.found.value - rounding * (1e9 if noisy else 1e4)
     limits = case.predictors(tried)
-    for distance in () if exhaustive else _RETREATS:
+    for distance in () if noisy else _RETREATS:
         slope = case.row_terms([*limits[:k], etas[k] + moved * distance, *limits[k + 1 :]])[1][k]
-        better &= (moved * slope).sum(axis=1) >= -1e-3 * noise
-    keep = np.flatnonzero(proved & better)
+        better &= ~((moved * slope).sum(axis=1) < -rounding * (0 if k == 0 else 100 if exhaustive else 1))
+    keep = np.flatnonzero(better)
     return put(attempt, keep, take(tried, keep), case.size)
 
 
-def _at_limit(
-    case: Case,
-    attempt: Attempt,
-    k: int,
-    etas: list[np.ndarray],
-    chosen: np.ndarray,
-    direction: np.ndarray,
-    verdict: Status,
-) -> Attempt:
-    index = np.flatnonzero(chosen)
-    if not index.size:
-        return attempt
-    some, before, etas = take((case, attempt._replace(direction=direction), etas), index)
-    depth = np.array(before.depth)
-    depth[:, k] = _depth(some, k, etas, some.pins(before, k))
-    separate = before.verdict == Status.NO_FINITE_MLE
-    before = before._replace(depth=depth, verdict=np.where(separate, before.verdict, verdict))
-    return put(attempt, index, some.refit(before, before.coef, some.task.rules), case.size)
+def _follow(case: Case, attempt: Attempt, direction: np.ndarray, k: int) -> Attempt:
+    """Go along `direction` to the first bound in its way, or to infinity, and fit what is left."""
+    room = (np.where(direction > 0, case.box.upper, case.box.lower) - attempt.coef) / direction
+    room = np.where(direction != 0, room, np.inf).min(axis=1, keepdims=True)
+    blocked = np.isfinite(room[:, 0])
+    attempt = on_some(blocked & (room[:, 0] > 0), _to_bound, case, attempt, direction * room)
+    return on_some(direction.any(axis=1) & ~blocked, partial(_to_infinity, k=k), case, attempt, direction)
+
+
+def _to_bound(case: Case, attempt: Attempt, step: np.ndarray) -> Attempt:
+    return case.refit(attempt, attempt.coef + step * (1 + 1e-12), case.task.rules)
+
+
+def _to_infinity(case: Case, attempt: Attempt, direction: np.ndarray, k: int) -> Attempt:
+    etas, joined = case.predictors(attempt), np.array(attempt.direction)
+    # The earlier direction must still prevail in its own rows.
+    joined[:, case.model.slices[k]] *= (
+        1 + np.abs(case.times(k, direction) * case.pins(attempt, k)).max(axis=1)[:, None]
+    )
+    attempt = attempt._replace(direction=joined + direction)
+    depth = np.array(attempt.depth)
+    depth[:, k] = _depth(case, k, etas, case.pins(attempt, k))
+    separate = (attempt.verdict == Status.NO_FINITE_MLE) | (k == 0)
+    attempt = attempt._replace(depth=depth, verdict=np.where(separate, Status.NO_FINITE_MLE, Status.BOUNDARY))
+    return case.refit(attempt, attempt.coef, case.task.rules)
 
 
 def _depth(case: Case, k: int, etas: list[np.ndarray], pins: np.ndarray) -> np.ndarray:
     """The deepest stand-in at which the likelihood is finite and has moved only as a limit would."""
     near = case.row_terms(etas)[0].sum(axis=1)
-    rows = case.model.rows
-    total = np.sum(rows.count * (1 if rows.weights is None else rows.weights), axis=1)
     depth = np.full(case.size, np.nan)
     for size in _DEPTHS if case.model.likelihood.links[k].saturates else (1e100, *_DEPTHS):
-        value, slopes, curvatures = case.row_terms(
-            [*etas[:k], np.where(pins, pins * size, etas[k]), *etas[k + 1 :]]
-        )
+        far = np.where(pins, pins * size, etas[k])
+        value, slopes, curvatures = case.row_terms([*etas[:k], far, *etas[k + 1 :]])
         gain = value.sum(axis=1) - near
         sound = np.isfinite(sum(slopes + curvatures, value)).all(axis=1)
-        sound &= (gain >= -1e-7 * np.abs(near)) & ((k == 0) | (gain <= 0.1 * total))
+        if k > 0 and not case.model.likelihood.builtin:
+            sound &= (gain >= -1e-7 * np.abs(near)) & (gain <= 0.1 * case.weights.sum(axis=1))
         depth = np.where(np.isnan(depth) & sound, size, depth)
         if not np.isnan(depth).any():
             break

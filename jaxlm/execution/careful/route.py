@@ -1,6 +1,5 @@
 """The order of the remedies, and the estimates that they leave."""
 
-from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -8,15 +7,13 @@ import numpy as np
 
 from jaxlm.designs import Dense
 from jaxlm.execution import exact
-from jaxlm.execution.arrays import diagonals, put, take
+from jaxlm.execution.arrays import diagonals
 from jaxlm.execution.careful import edges, limits
-from jaxlm.execution.careful.case import Attempt, Case
+from jaxlm.execution.careful.case import Attempt, Case, on_some
 from jaxlm.execution.conditioning import SINGULAR, WELL_CONDITIONED, Basis
 from jaxlm.execution.estimates import Estimates
 from jaxlm.objectives import Firth
-from jaxlm.solvers import DRIFTING, Outcome, Status
-
-Remedy = Callable[[Case, Attempt], Attempt]
+from jaxlm.solvers import DRIFTING, Outcome, Rules, Status
 
 
 def settle(case: Case, found: Outcome, shared: Basis, refines: bool) -> Estimates:
@@ -31,29 +28,33 @@ def settle(case: Case, found: Outcome, shared: Basis, refines: bool) -> Estimate
     )
     attempt = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (size, *leaf.shape[1:])), attempt)
     # A problem that drifts with a sound information has full rank, and needs no second look at it.
-    attempt = _on(~((attempt.found.status == DRIFTING) & _sound(attempt)), _afresh, case, attempt)
+    attempt = on_some(~((attempt.found.status == DRIFTING) & _sound(attempt)), _afresh, case, attempt)
     local = attempt.basis.null
-
     attempt = _seek_limits(case, attempt, attempt.found.status == DRIFTING, exhaustive=False)
+
+    waiting = _may_go_on(case, attempt)
     if case.model.likelihood.has_edges and not isinstance(case.model, Firth):
-        attempt = _on(
-            _near_edge(case, attempt) & _may_go_on(case, attempt), edges.along_barrier, case, attempt
-        )
-    waiting = np.ones(size, bool)
+        stuck = waiting & (~attempt.converged | case.model.touches_edge(case.predictors(attempt)[0]))
+        if case.model.likelihood.links[0].name in (
+            "log",
+            "inverse",
+            "inverse_squared",
+        ):  # a barrier would push separated rows out for ever
+            attempt = on_some(stuck, partial(limits.separated, exhaustive=True), case, attempt)
+        attempt = on_some(stuck, edges.along_barrier, case, attempt)
+        waiting &= ~stuck | (attempt.found.status == DRIFTING)
+    unsettled = waiting
     for _ in range(3):  # each limit found may uncover another
-        waiting &= ~(attempt.converged & _sound(attempt)) & _may_go_on(case, attempt)
-        before = attempt = _on(waiting, _patiently, case, attempt)
+        waiting = waiting & ~(attempt.converged & _sound(attempt))
+        before = attempt = on_some(waiting, partial(_go_on, rules=case.task.rules.patient()), case, attempt)
         attempt = _seek_limits(case, attempt, waiting & ~attempt.converged, exhaustive=True)
-        waiting &= (attempt.direction != before.direction).any(axis=1)
+        waiting &= attempt.found.steps > before.found.steps
+    # What has no limit has a maximum, however far it is and however little is left to gain.
+    tireless = case.task.rules._replace(drift=np.float64(-1))
+    attempt = on_some(
+        unsettled & (attempt.found.status == DRIFTING), partial(_go_on, rules=tireless), case, attempt
+    )
     return _estimates(case, attempt, local, refines)
-
-
-def _on(mask: np.ndarray, remedy: Remedy, case: Case, attempt: Attempt) -> Attempt:
-    index = np.flatnonzero(mask)
-    if not index.size:
-        return attempt
-    some = (case, attempt) if index.size == case.size else take((case, attempt), index)
-    return put(attempt, index, remedy(*some), case.size)
 
 
 def _sound(attempt: Attempt) -> np.ndarray:
@@ -67,41 +68,36 @@ def _may_go_on(case: Case, attempt: Attempt) -> np.ndarray:
 
 
 def _afresh(case: Case, attempt: Attempt) -> Attempt:
-    rows = case.model.rows
-    weights = None if rows.weights is None else [rows.count * rows.weights] * len(case.model.designs)
+    weights = None if case.model.rows.weights is None else [case.weights] * len(case.model.designs)
     attempt = attempt._replace(found=attempt.found._replace(steps=0 * attempt.found.steps))
     return case.refit(attempt, case.start, case.task.rules, weights)
 
 
-def _patiently(case: Case, attempt: Attempt) -> Attempt:
-    """Go on from the last point, or from zero if the start was not finite."""
+def _go_on(case: Case, attempt: Attempt, rules: Rules) -> Attempt:
+    """Continue from the last point, or from zero if the start was not finite."""
     stranded = ~np.isfinite(attempt.found.value)[:, None]
     attempt = attempt._replace(found=attempt.found._replace(coef=np.where(stranded, 0, attempt.found.coef)))
-    weights = edges.curvature_weights(case, case.predictors(attempt))
-    return case.refit(attempt, attempt.coef, case.task.rules.patient(), weights)
+    return case.refit(attempt, attempt.coef, rules, case.curvature_weights(case.predictors(attempt)))
 
 
 def _seek_limits(case: Case, attempt: Attempt, waiting: np.ndarray, exhaustive: bool) -> Attempt:
     if isinstance(case.model, Firth):
         return attempt
-    links = case.model.likelihood.links
-    further = [k for k, link in enumerate(links) if link.saturates and k] + [0] * exhaustive
-    remedies: list[Remedy] = [partial(limits.at_boundary, k=k, exhaustive=exhaustive) for k in further]
-    remedies.insert(0, partial(limits.separated, exhaustive=exhaustive))
+    likelihood = case.model.likelihood
+    drifters = [k for k, link in enumerate(likelihood.links) if link.saturates and k]
+    if exhaustive and (likelihood.has_dispersion or not likelihood.usually_concave):
+        drifters.append(0)  # rows that are not open one by one can be so together: a negative gaussian level
+    remedies = [partial(limits.separated, exhaustive=exhaustive)]
+    remedies += [partial(limits.at_boundary, k=k, exhaustive=exhaustive) for k in drifters]
     waiting = waiting & np.isfinite(attempt.found.value)
-    while waiting.any():  # each round puts more rows at a limit, which lowers the rank that is left
-        before = attempt
+    for _ in range(case.model.width):  # each round lowers the rank that is left
+        before = attempt.found.steps
         for remedy in remedies:
-            unchanged = (attempt.direction == before.direction).all(axis=1)
-            attempt = _on(waiting & unchanged, remedy, case, attempt)
-        waiting = (attempt.direction != before.direction).any(axis=1) & (attempt.found.status == DRIFTING)
+            attempt = on_some(waiting & (attempt.found.steps == before), remedy, case, attempt)
+        waiting = (attempt.found.steps > before) & (attempt.found.status == DRIFTING)
+        if not waiting.any():
+            break
     return attempt
-
-
-def _near_edge(case: Case, attempt: Attempt) -> np.ndarray:
-    distance = edges.gaps(case, case.predictors(attempt)[0])[0]
-    farthest = np.where(np.isfinite(distance), distance, 0).max(axis=1)
-    return ~attempt.converged | ~(distance.min(axis=1) > 1e-7 * farthest)
 
 
 def _estimates(case: Case, attempt: Attempt, local: np.ndarray, refines: bool) -> Estimates:
@@ -174,10 +170,9 @@ def _refined(case: Case, attempt: Attempt) -> tuple[np.ndarray, np.ndarray]:
     spectrum, axes = np.linalg.eigh(np.nan_to_num(found.cov, posinf=0, neginf=0))
     moves = (diagonals(found.cov) > 0)[:, :, None]
     root = attempt.basis.transform @ (moves * axes * np.sqrt(np.maximum(spectrum, 0))[:, None])
-    weights = rows.count if rows.weights is None else rows.count * rows.weights
     y = np.where(rows.usable, rows.y if rows.offsets[0] is None else rows.y - rows.offsets[0], 0)
     X = case.model.designs[0].columns * rows.usable[..., None]  # type: ignore[attr-defined]
-    coef, squares = exact.refine(X, y, weights, attempt.coef, root)
+    coef, squares = exact.refine(X, y, case.weights, attempt.coef, root)
     return np.where(attempt.converged[:, None], coef, attempt.coef), np.where(
         attempt.converged, squares, found.spread
     )

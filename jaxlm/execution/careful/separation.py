@@ -4,6 +4,9 @@ A row is open if its likelihood never falls as its predictor goes to one of the 
 that moves some open rows their way, and no other row at all, proves that there is no finite maximum.
 """
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from jaxlm.execution import coordinates
@@ -33,28 +36,23 @@ def moved_rows(case: Case, attempt: Attempt, k: int, guess: np.ndarray) -> np.nd
     return np.sign(move) * (np.abs(move) > 0.02 * np.minimum(1, np.abs(move).max(axis=1, keepdims=True)))
 
 
-def extended(
-    case: Case, attempt: Attempt, k: int, sides: np.ndarray, guess: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which problems have a direction near `guess` that moves exactly the rows of `sides`, their way.
+def _moves(design: Any, vectors: np.ndarray) -> np.ndarray:
+    """X @ vectors, with 0 wherever that is only the rounding of terms that cancel."""
+    moves = coordinates.times(design, vectors)
+    return moves * (np.abs(moves) > 1e-13 * coordinates.times(design.map_numbers(np.abs), np.abs(vectors)))
 
-    Also gives that direction, joined with the attempt's own.
-    """
-    part, pins = case.model.slices[k], case.pins(attempt, k)
-    rest = case.model.rows.usable & (pins == 0) & (sides == 0)
-    new = np.zeros_like(guess)
-    new[:, part] = apply(case.analyse_one(k, rest).null, guess[:, part])
-    move = case.times(k, new)
-    sizes = coordinates.times(case.model.designs[k].map_numbers(np.abs), np.abs(new[:, part]))  # type: ignore[arg-type]
-    proved = sides.any(axis=1) & ((sides == 0) | (sides * move > 1e-13 * sizes)).all(axis=1)
-    proved &= ~(((new > 0) & np.isfinite(case.box.upper)) | ((new < 0) & np.isfinite(case.box.lower))).any(
-        axis=1
-    )
-    least = np.where(sides != 0, np.abs(move), np.inf).min(axis=1, keepdims=True)
-    # The earlier direction must still prevail in its own rows.
-    direction = np.array(np.broadcast_to(attempt.direction, new.shape))
-    direction[:, part] *= 1 + np.abs(move * pins).max(axis=1, keepdims=True) / least
-    return proved, np.where(proved[:, None], direction + new / least, attempt.direction)
+
+def exact_direction(case: Case, attempt: Attempt, k: int, sides: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    """A direction near `guess` that moves the rows of `sides` their way by 1 or more, and leaves still all
+    others that are not yet at a limit. It is 0 for a problem that has none."""
+    part = case.model.slices[k]
+    rest = case.model.rows.usable & (case.pins(attempt, k) == 0) & (sides == 0)
+    direction = np.zeros_like(guess)
+    direction[:, part] = apply(case.analyse_one(k, rest).null, guess[:, part])
+    moves = _moves(case.model.designs[k], direction[:, part])
+    least = np.where(sides != 0, sides * moves, np.inf).min(axis=1, keepdims=True)
+    proved = (least > 0) & (np.abs(moves * rest).max(axis=1, keepdims=True) <= 1e-4 * least)
+    return np.where(proved, direction / least, 0)
 
 
 def by_linear_program(case: Case, attempt: Attempt, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -70,11 +68,12 @@ def by_linear_program(case: Case, attempt: Attempt, sides: np.ndarray) -> tuple[
     for i in np.flatnonzero(sides.any(axis=1) & null.any(axis=(1, 2))):
         one, rows = take(case, [i]), np.flatnonzero(sides[i])
         vectors = null[i][:, null[i].any(axis=0)]
-        design = one.model.designs[0].map_rows(lambda leaf, rows=rows: leaf[:, rows])  # type: ignore[misc]
-        gains = sides[i, rows, None] * coordinates.times(design, vectors.T).T  # type: ignore[arg-type]
-        upper, lower = np.isfinite(one.box.upper[0, part]), np.isfinite(one.box.lower[0, part])
-        found, shares = _most_rows(gains, np.concatenate([vectors[upper], -vectors[lower]]))
-        moved[i, rows], guess[i, part] = sides[i, rows] * found, vectors @ shares
+        design = one.model.designs[0].map_rows(partial(np.take, indices=rows, axis=1))
+        gains = sides[i, rows, None] * _moves(design, vectors.T).T
+        if gains.any():
+            upper, lower = np.isfinite(one.box.upper[0, part]), np.isfinite(one.box.lower[0, part])
+            found, shares = _most_rows(gains, np.concatenate([vectors[upper], -vectors[lower]]))
+            moved[i, rows], guess[i, part] = sides[i, rows] * found, vectors @ shares
     return moved, guess
 
 
