@@ -1,6 +1,6 @@
 """Plots of a fit. Each draws on `ax`, or on new axes, and returns them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,10 @@ from scipy.special import ndtri
 
 from jaxlm.execution import precise
 from jaxlm.inference import adjust
+from jaxlm.inference import profile as profiles
+from jaxlm.inference.distributions import critical
 from jaxlm.results import Fit
-from jaxlm.results.report import listed
+from jaxlm.results.new_rows import column_labels
 
 try:
     from matplotlib.axes import Axes
@@ -46,8 +48,8 @@ def influence(fit: Fit, *, ax: Axes | None = None) -> Axes:
     ax = _axes(ax, "Leverage", "Studentized residual")
     ax.axhline(0, **_GUIDE)
     _points(ax, x, y)
-    for row in np.argsort(-fit.cooks_distance())[:3]:
-        _label(ax, row, x[row], y[row])
+    rows = np.argsort(-fit.cooks_distance())[:3]
+    _label(ax, list(map(str, rows)), x[rows], y[rows])
     return ax
 
 
@@ -72,7 +74,7 @@ def coefficients(
     """Estimates with their intervals. By default all are shown but the intercept."""
     names = names or [name for name in fit.names if name != "Intercept"] or fit.names
     names = [names] if isinstance(names, str) else list(names)
-    index = [_position(fit, name) for name in names]
+    index = fit._positions(names)
     coef, ends = _single(fit).coef[index], fit.confint(level, method, names)
     places, finite = np.arange(len(names)), np.isfinite(coef)
     ax = _axes(ax, f"Estimate and {100 * level:g}% interval", "")
@@ -106,9 +108,7 @@ def curve(
         fit.predict_interval(new, kind=kind, level=level, **given),
     )
     if x is None:
-        columns = list(
-            new if isinstance(new, Mapping) else getattr(new, "column_names", getattr(new, "columns", ()))
-        )
+        columns = column_labels(new)
         x = columns[0] if len(columns) == 1 else new
     values = np.asarray(new[x] if isinstance(x, str) else x)
     if values.shape != mean.shape:
@@ -122,7 +122,7 @@ def curve(
 
 def profile(fit: Fit, name: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """The likelihood-ratio statistic as a function of one coefficient, with its interval at `level`."""
-    j = _position(_single(fit), name)
+    j = _single(fit)._positions(name)[0]
     ends, centre = fit.confint(level, "profile", [name])[0], fit.coef[j]
     if not (known := [value for value in (*ends, centre) if np.isfinite(value)]):
         raise ValueError(f"{name!r} has neither a finite estimate nor a finite limit to draw around.")
@@ -131,9 +131,10 @@ def profile(fit: Fit, name: str, *, level: float = 0.95, ax: Axes | None = None)
     low, high = np.where(np.isfinite(ends), ends, [min(known) - 3 * span, max(known) + 3 * span])
     grid = np.linspace(low - (high - low) / 4, high + (high - low) / 4, 61)
     with precise():
-        ratios = profile_curve(fit._solution, j, np.append(grid, ends[np.isfinite(ends)]))
+        ratios = profiles.along(fit._solution, j, grid)
+        threshold = critical(level, fit._solution.model_df)[0] ** 2
     ax = _axes(ax, name, "Likelihood-ratio statistic")
-    (line,) = ax.plot(grid, ratios[: len(grid)])
+    (line,) = ax.plot(grid, ratios)
     ax.axvspan(
         low if np.isfinite(ends[0]) else grid[0],
         high if np.isfinite(ends[1]) else grid[-1],
@@ -142,7 +143,7 @@ def profile(fit: Fit, name: str, *, level: float = 0.95, ax: Axes | None = None)
         linewidth=0,
         label=f"{100 * level:g}% interval",
     )
-    ax.axhline(ratios[len(grid) :].max(initial=0), **_GUIDE)
+    ax.axhline(threshold, **_GUIDE)
     ax.legend(frameon=False, loc="upper center")
     return ax
 
@@ -152,20 +153,19 @@ def volcano(
 ) -> Axes:
     """One term's estimates against their p-values across a batch. The default is the last of the mean's.
 
-    Discoveries at the false discovery rate `level` are coloured, and the strongest `labels` are named.
+    Discoveries at the false discovery rate `level` are coloured, and up to `labels` of them are named.
     """
     if not fit.shape:
         raise ValueError("A volcano plot is for a batch of fits.")
-    j = fit._solution.slices[0].stop - 1 if term is None else _position(fit, term)
+    j = fit._solution.slices[0].stop - 1 if term is None else fit._positions(term)[0]
     x, p = fit.coef[..., j].ravel(), fit.pvalue[..., j].ravel()
     y, found = -np.log10(np.maximum(p, 1e-300)), adjust(p, "fdr") <= level
     untested = np.isnan(p).sum()
     ax = _axes(ax, f"Estimate of {fit.names[j]}", "−log₁₀ p")
     _points(ax, x[~found], y[~found], color="0.6", label=f"Others ({len(p) - found.sum() - untested:,})")
     _points(ax, x[found], y[found], color="C3", label=f"FDR ≤ {level:g} ({found.sum():,})")
-    keys = fit._keys().values()
-    for i in np.flatnonzero(found)[np.argsort(p[found])[:labels]]:
-        _label(ax, ", ".join(str(key[i]) for key in keys), x[i], y[i])
+    keys, strongest = fit._keys().values(), np.flatnonzero(found)[np.argsort(p[found])[:labels]]
+    _label(ax, [", ".join(str(key[i]) for key in keys) for i in strongest], x[strongest], y[strongest])
     # A fixed place: the search for the best one would read every point.
     ax.legend(
         loc="upper center", title=f"{untested:,} without a p-value" if untested else None, frameon=False
@@ -177,12 +177,6 @@ def _single(fit: Fit) -> Fit:
     if fit.shape:
         raise ValueError("This plot is for a single fit. Choose one of the batch, as fit[i].")
     return fit
-
-
-def _position(fit: Fit, name: str) -> int:
-    if name not in fit.names:
-        raise ValueError(f"The fit has no coefficient {name!r}. It has: {listed(fit.names, 20)}.")
-    return fit.names.index(name)
 
 
 def _subplots(**layout: Any) -> Any:
@@ -204,7 +198,12 @@ def _points(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
     ax.plot(x, y, "o", markersize=2.5 if many else 4, markeredgewidth=0, alpha=0.7, rasterized=many, **style)
 
 
-def _label(ax: Axes, text: Any, x: float, y: float) -> None:
-    ax.annotate(
-        str(text), (x, y), xytext=(3, 3), textcoords="offset points", fontsize="small", parse_math=False
-    )
+def _label(ax: Axes, texts: Sequence[str], x: np.ndarray, y: np.ndarray) -> None:
+    """Each text runs toward the middle, and is left out if it would cover an earlier one."""
+    ax.autoscale_view()
+    places = ax.transLimits.transform(np.column_stack([x, y]))
+    for i, text in enumerate(texts):
+        if not (np.abs(places[:i] - places[i]) < (0.15, 0.04)).all(axis=1).any():
+            align, shift = ("left", 4) if places[i, 0] < 0.5 else ("right", -4)
+            style: dict[str, Any] = {"ha": align, "va": "center", "fontsize": "small", "parse_math": False}
+            ax.annotate(text, (x[i], y[i]), xytext=(shift, 0), textcoords="offset points", **style)

@@ -1,6 +1,7 @@
 """Intervals for a new response, which allow for the family's spread and for the error of the estimates."""
 
 from collections.abc import Callable, Iterator
+from itertools import cycle
 from typing import Any
 
 import jax
@@ -14,7 +15,9 @@ from jaxlm.inference.prediction import NewRows, covariances, predictors
 _GRID = np.linspace(-4.8, 4.8, 25)  # standard errors; the trapezoid rule is near exact under a normal density
 _DRAWS = 4000  # for each row, if a family can only be sampled
 _ENTRIES = 2**18
-_DROPPED = 12  # bits of a quantile that are not searched for, which leaves 12 digits
+_LARGEST = 1e100
+_BITS = 51  # of a quantile that are searched for, which gives 12 digits
+_EXITS = (36, 33, 30, 24)  # places at which the search may be over, since counts have few bits
 
 Values = dict[str, np.ndarray]
 
@@ -23,8 +26,6 @@ def interval(new: NewRows, level: float) -> np.ndarray:
     from scipy.special import ndtr
 
     solution, family = new.solution, new.solution.options.family
-    if solution.options.error_cov is not None:
-        raise ValueError("error_cov does not give the variance of a new row, so only kind='mean' is known.")
     critical, etas, cov = new.spread(solution.critical(level)), predictors(new), covariances(new)
     values = {**new.values, "dispersion": new.spread(solution.dispersion)}
     if family.builtin and (family.name == "gaussian" or not (family.cdf or family.sample)):
@@ -85,8 +86,9 @@ def _inverted(
     cdf: Any = new.solution.options.family.cdf
     first, *further = _roots(cov)
     shifts = [side * np.sqrt(len(further)) * column for column in further for side in (-1, 1)] or [0]
-    points = np.concatenate([etas + shift + _GRID[:, None, None] * first for shift in shifts])
-    weights = np.tile(np.exp(-(_GRID**2) / 2), len(shifts))
+    # The further predictors only widen the spread a little, so the grid's points take turns at their shifts.
+    points = np.stack([etas + z * first + shift for z, shift in zip(_GRID, cycle(shifts))])
+    weights = np.exp(-(_GRID**2) / 2)
     given = _arguments(new, cdf, values, points)
 
     def mixture(y: np.ndarray) -> np.ndarray:
@@ -103,18 +105,20 @@ def _quantile(cdf: Callable[[np.ndarray], np.ndarray], probability: np.ndarray) 
     """
 
     def to_float(rank: np.ndarray) -> np.ndarray:
-        return np.sign(rank) * (np.abs(rank) << _DROPPED).view(np.float64)
+        bits = np.minimum(np.abs(rank), 2**_BITS - 1) << (63 - _BITS)
+        return np.sign(rank) * np.fmin(bits.view(np.float64), _LARGEST)
 
-    high = np.full(len(probability), np.array(2.0**200).view(np.int64) >> _DROPPED)
-    low = -high
-    while (high - low > 1).any():
-        middle = (low + high + 1) // 2
-        y = to_float(middle)
-        below = cdf(y)
-        reached = np.where(np.isnan(below), y > 0, below >= probability)  # NaN is outside the support
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    found = to_float(high)
-    return np.where(np.abs(found) > 2.0**199, found * np.inf, found)
+    def reaches(rank: np.ndarray) -> np.ndarray:
+        below = cdf(to_float(rank))
+        return np.where(np.isnan(below), rank > 0, below >= probability)  # NaN is outside the support
+
+    rank = np.where(reaches(np.zeros(len(probability), np.int64)), 0, 2**_BITS)
+    for bit in reversed(range(_BITS)):
+        rank = np.where(reaches(rank - 2**bit), rank - 2**bit, rank)
+        if bit in _EXITS and not reaches(rank - 1).any():
+            break
+    found = to_float(rank)
+    return np.where(np.abs(found) == _LARGEST, found * np.inf, found)
 
 
 def _sampled(new: NewRows, values: Values, etas: np.ndarray, cov: np.ndarray, tail: np.ndarray) -> np.ndarray:

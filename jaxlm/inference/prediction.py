@@ -1,4 +1,4 @@
-"""The predictors of new rows and their covariance, in tiles of problems and rows so that memory stays flat."""
+"""The predictors of new rows and their covariance, computed in tiles so that memory stays flat."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -141,7 +141,8 @@ def _predictor(new: NewRows, design: NewDesign, coef: np.ndarray, part: slice) -
         return new.tiled(lambda tile: (np.abs(design.signs(vectors, tile)) > 0).any(axis=-1), used.sum()) > 0
 
     if design.curve is not None:
-        eta = np.asarray(_on_curve(_mean, design.curve, coef[:, part]))
+        missing = np.isnan(sum(design.curve.arrays()))
+        eta = np.where(missing, np.nan, _on_curve(_mean, design.curve, coef[:, part]))
     else:
         eta = new.tiled(lambda tile: design.times(coef[:, part, None], tile)[..., 0], 1)
     if design.offset is not None:

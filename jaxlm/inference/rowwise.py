@@ -43,7 +43,9 @@ def on_rows(
     length, flat = min(max(bucket(size, 0.25), _SHORTEST), _LONGEST), [leaf.ravel() for leaf in leaves]
     likelihood, parts = jax.tree.map(lambda leaf: leaf[0], likelihood), []
     for first in range(0, max(size, 1), length):
-        chunk = jax.tree.unflatten(structure, [np.resize(leaf[first : first + length], length) for leaf in flat])
+        chunk = jax.tree.unflatten(
+            structure, [np.resize(leaf[first : first + length], length) for leaf in flat]
+        )
         parts.append(_compiled(function, likelihood, static, *chunk))
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:size].reshape(shape), *parts)
 

@@ -15,7 +15,7 @@ _LARGE = 2**16  # bytes
 
 
 def member(compute: Callable[[Any], Any]) -> Any:
-    """A property that is computed in float64. `compute` gives a flat array, and the caller gets a copy.
+    """A property of which the caller gets a copy, in the batch's shape. `compute` gives it flat.
 
     A large copy is made only once, so that `fit.coef[i]` in a loop is not quadratic.
     """
@@ -24,8 +24,7 @@ def member(compute: Callable[[Any], Any]) -> Any:
     def get(self: "Base") -> Any:
         if compute.__name__ in self._kept:
             return self._kept[compute.__name__]
-        with precise():
-            value = self._shaped(compute(self))
+        value = self._shaped(compute(self))
         if value.nbytes > _LARGE:
             self._kept[compute.__name__] = value
         return str(value) if isinstance(value, str) else value

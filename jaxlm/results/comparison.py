@@ -9,7 +9,7 @@ from jaxlm.results.fit import Fit
 from jaxlm.results.report import Report, Summary, number
 from jaxlm.results.summaries import title
 
-_STATISTICS = {"loglik": "Log-likelihood", "aic": "AIC", "bic": "BIC", "deviance": "Deviance", "r2": "R²"}
+_STATISTICS = {"loglik": "Log-likelihood", "aic": "AIC", "bic": "BIC", "deviance": "Deviance"}
 
 
 def compare(*fits: Fit, labels: Sequence[str] | None = None) -> Summary:
@@ -39,5 +39,7 @@ def _column(fit: Fit) -> tuple[dict[str, str], dict[str, str]]:
     }
     with precise():
         values = {label: getattr(fit, name) for name, label in _STATISTICS.items() if fit._solution.has(name)}
+        if fit._solution.is_linear_model:
+            values["R²"] = fit.r2
     statistics = {label: number(v) for label, v in {"Rows": fit.nobs, **values}.items() if not np.isnan(v)}
     return estimates, {"Status": fit.status, **statistics}

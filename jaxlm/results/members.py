@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlm.execution import precise
 from jaxlm.results.base import Base, member
 from jaxlm.solvers import Status
 
@@ -12,7 +13,7 @@ STATUS = np.array([str(status) for status in Status])
 
 def whole(counts: np.ndarray) -> np.ndarray:
     """Counts as integers, unless frequency weights made fractions of them."""
-    return counts.astype(np.int64) if (counts % 1 == 0).all() else counts
+    return counts.astype(np.int64) if (np.floor(counts) == counts).all() else counts
 
 
 class Members(Base):
@@ -48,16 +49,19 @@ class Members(Base):
         return self._solution.se
 
     @member
+    @precise()
     def cov(self) -> Any:
         """The covariance of the estimates."""
         return self._solution.cov
 
     @member
+    @precise()
     def stat(self) -> Any:
         """Each estimate over its standard error."""
         return self._solution.stat
 
     @member
+    @precise()
     def pvalue(self) -> Any:
         """The two-sided p-value of each coefficient being 0."""
         return self._solution.pvalue
@@ -88,6 +92,7 @@ class Members(Base):
         return whole(self._solution.estimates.nobs)
 
     @member
+    @precise()
     def df_resid(self) -> Any:
         """`nobs` less the rank of the first predictor."""
         return whole(self._solution.df_resid)
@@ -95,39 +100,44 @@ class Members(Base):
     @member
     def dispersion(self) -> Any:
         """The estimated or known dispersion: σ² for the gaussian."""
-        return self._solution.dispersion
+        return self._statistic("dispersion")
 
     @member
     def loglik(self) -> Any:
         """The log-likelihood at the estimates; NaN for a family without a density."""
-        return self._solution.loglik
+        return self._statistic("loglik")
 
     @member
     def aic(self) -> Any:
         """Akaike's criterion, which counts an estimated dispersion and every further coefficient."""
-        return self._solution.aic
+        return self._statistic("aic")
 
     @member
     def bic(self) -> Any:
         """The Bayesian information criterion."""
-        return self._solution.bic
+        return self._statistic("bic")
 
     @member
     def deviance(self) -> Any:
         """Twice the log-likelihood lost against a saturated model: the RSS for the gaussian."""
-        return self._solution.deviance
+        return self._statistic("deviance")
 
     @member
     def null_deviance(self) -> Any:
         """The deviance with only the intercept, if there is one, and the offset."""
-        return self._solution.null_deviance
+        return self._statistic("null_deviance")
 
     @member
     def r2(self) -> Any:
         """The share of the null deviance that is explained: uncentred without an intercept."""
-        return self._solution.r2
+        return self._statistic("r2")
 
     @member
     def adj_r2(self) -> Any:
         """`r2`, adjusted for the degrees of freedom."""
-        return self._solution.adj_r2
+        return self._statistic("adj_r2")
+
+    @precise()
+    def _statistic(self, name: str) -> np.ndarray:
+        """One that takes a pass over the rows, of which a mask that chose nothing leaves none."""
+        return getattr(self._solution, name) if self._solution.size else np.empty(0)

@@ -11,12 +11,20 @@ from jaxlm.designs import Curve
 from jaxlm.inference.prediction import Columns, NewDesign, NewRows
 from jaxlm.inputs.arrays import Shape, as_matrix, as_rows, batch_shape, flatten
 from jaxlm.results.base import Base
+from jaxlm.results.report import listed
 from jaxlm.tables import Block, read_numbers
 from jaxlm.tables.checks import check_choice
 from jaxlm.tables.table import Table
 
 _GIVEN = ("offset", "weights", "freq_weights", "trials", "columns", "designs", "candidates", "y")
 _NO_ROWS = "A fit of mle has no model for new rows. Compute from fit.params, or use fit.derived."
+
+
+def column_labels(table: Any) -> list[Any]:
+    """Of a dict or a table; none for an array."""
+    return list(
+        table if isinstance(table, Mapping) else getattr(table, "column_names", getattr(table, "columns", ()))
+    )
 
 
 class Reader:
@@ -157,6 +165,9 @@ class Reader:
         return Columns(block.width, (values * inside)[:, None], block.codes * inside)
 
     def _first_matrix(self, width: int) -> NewDesign:
+        names = list(self.solution.names[:width])
+        if set(names) == set(labels := column_labels(self.new)) and names != labels:
+            raise ValueError(f"new has the fit's columns in another order. Select them as: {listed(names)}.")
         if "candidates" not in self.given:
             return self._matrix(self.new, "new", width)
         controls = self._matrix(self.new, "new", width - 1)
@@ -174,8 +185,7 @@ class Reader:
     def _curve(self, names: tuple[str, ...]) -> NewDesign:
         if self.origin.curve is None:
             raise ValueError("To predict from a saved curve, pass its function: jaxlm.load(path, curve=f).")
-        if isinstance(self.new, Mapping) or hasattr(self.new, "columns"):
-            keys = getattr(self.new, "columns", self.new)
+        if keys := column_labels(self.new):
             x: Any = {name: self._rows(self.new[name], f"new[{name!r}]") for name in keys}
         else:
             x = self._rows(self.new, "new")

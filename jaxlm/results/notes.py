@@ -14,7 +14,7 @@ _FAILURES = {
     "saddle. Remove or fix a parameter that the data cannot tell from the others, or try another start.",
     Status.NOT_CONVERGED: "Not converged: the estimates are only the last point reached. Give a start= at "
     "which the likelihood is finite, or raise max_iter=.",
-    Status.INVALID_DATA: "Invalid data: nothing was fitted. With on_invalid='raise' the error names the value.",
+    Status.INVALID_DATA: "Invalid data: nothing was fitted. on_invalid='raise' names the bad value.",
 }
 
 

@@ -80,6 +80,4 @@ class _Pickler(cloudpickle.Pickler):
             return default_device, ()
         if isinstance(value, jax.sharding.Mesh):
             return type(None), ()
-        if isinstance(value, jax.Array):
-            return np.asarray, (np.asarray(value),)
         return super().reducer_override(value)

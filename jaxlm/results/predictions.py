@@ -57,7 +57,7 @@ class Predictions(Base):
         unseen: str = "raise",
         **given: Any,
     ) -> np.ndarray:
-        """`(..., rows, 2)`: an interval for what `predict` gives, or with `kind="observation"` for a response."""
+        """`(..., rows, 2)`: an interval for what `predict` gives, or for a new "observation"."""
         check_choice("kind", kind, "mean", "observation")
         if kind == "observation" and (scale, parameter) != ("response", None):
             raise ValueError('kind="observation" is for a response, so it takes no scale or parameter.')
@@ -80,6 +80,10 @@ class Predictions(Base):
 
     def _whole_rows(self, reader: Reader, *inputs: str) -> tuple[NewRows, tuple[int, ...]]:
         options = self._solution.options
+        if options.error_cov is not None:
+            raise ValueError(
+                "error_cov does not describe the errors of new rows, so only their mean is known."
+            )
         return reader.read(range(len(self._solution.slices)), ["weights", *options.further_columns, *inputs])
 
 

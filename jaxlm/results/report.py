@@ -32,7 +32,7 @@ class Report(NamedTuple):
 
     def html(self) -> str:
         def row(cells: Sequence[str], tag: str) -> str:
-            label = f'<th style="text-align:left;padding:2px 12px 2px 0">{escape(cells[0])}</th>'
+            label = f'<th style="text-align:left;font-weight:normal">{escape(cells[0])}</th>'
             style = "text-align:right;padding:2px 0 2px 16px;white-space:pre;font-family:monospace"
             return (
                 f"<tr>{label}"
@@ -49,7 +49,8 @@ class Report(NamedTuple):
                 # These classes keep a notebook from reading dollar signs in names as mathematics.
                 '<div class="jaxlm tex2jax_ignore mathjax_ignore" style="max-width:60em">',
                 paragraph(self.heading, "font-weight:bold"),
-                f'<table style="border-collapse:collapse"><thead style="border-bottom:1px solid">{row(header, "th")}</thead>',
+                '<table style="border-collapse:collapse;font-size:inherit">',
+                f'<thead style="border-bottom:1px solid">{row(header, "th")}</thead>',
                 f"<tbody>{''.join(row(cells, 'td') for cells in rows)}</tbody></table>",
                 paragraph(self.statistics),
                 *(paragraph([note], "border-left:3px solid #d08700;padding-left:8px") for note in self.notes),

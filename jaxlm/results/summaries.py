@@ -94,7 +94,8 @@ def _rows(solution: Solution) -> str:
     if np.isnan(estimates.nobs[0]):
         return ending
     missing = solution.n_missing[0]
-    return f"Rows: {number(estimates.nobs[0])}{f' ({number(missing)} left out: missing or of weight 0)' * bool(missing)}.  {ending}"
+    left_out = f" ({number(missing)} left out: missing or of weight 0)" if missing else ""
+    return f"Rows: {number(estimates.nobs[0])}{left_out}.  {ending}"
 
 
 def _statistics(solution: Solution) -> Iterator[str]:
@@ -139,7 +140,8 @@ def _errors(solution: Solution) -> Iterator[str]:
     if parts:
         yield f"Standard errors: {', '.join(parts)}"
     if solution.size == 1 and (scale := solution.test_scale[0]) != 1 and np.isfinite(scale):
-        yield f"Tests take {number(scale, 3)} × t on {number(solution.test_df[0])} degrees of freedom (small_sample)"
+        df = number(solution.test_df[0])
+        yield f"Small-sample tests: {number(scale, 3)} × t, on {df} degrees of freedom"
 
 
 def _digest(fit: Base) -> Report:

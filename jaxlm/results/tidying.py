@@ -27,7 +27,7 @@ class Tidying(Members):
     def tidy(self, adjust: str | None = None, *, level: float = 0.95) -> Any:
         """A row for each coefficient of each problem, with its Wald interval from `low` to `high`.
 
-        `adjust` ("fdr" or "holm") adds `adjusted`: each term's p-values, adjusted across
+        `adjust` ("fdr" or "holm") adds `pvalue_adjusted`: each term's p-values, adjusted across
         the problems that have one. For a single fit, they are adjusted across its terms.
         """
         solution = self._solution
@@ -37,7 +37,7 @@ class Tidying(Members):
             columns = {"term": np.array(solution.names, object), "estimate": coef, "se": solution.se}
             columns |= {"stat": solution.stat, "pvalue": solution.pvalue}
             if adjust is not None:
-                columns["adjusted"] = inference.adjust(
+                columns["pvalue_adjusted"] = inference.adjust(
                     self._shaped(solution.pvalue).reshape(shape if self.shape else -1), adjust
                 )
             columns |= {"low": coef - margin, "high": coef + margin, "status": self._statuses()[:, None]}
@@ -56,6 +56,6 @@ class Tidying(Members):
         return STATUS.astype(object)[self._solution.estimates.status]
 
     def _table(self, columns: dict[str, np.ndarray], repeats: int) -> Any:
-        """The columns after the keys, of which one that is named like a column gets the suffix `_key`."""
-        keys = {name + "_key" * (name in columns): key.repeat(repeats) for name, key in self._keys().items()}
+        """The columns after the keys, of which one that is named like a column gets a trailing `_`."""
+        keys = {name + "_" * (name in columns): key.repeat(repeats) for name, key in self._keys().items()}
         return make_table(keys | columns, self._origin.kind)
