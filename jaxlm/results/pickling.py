@@ -4,6 +4,7 @@ import io
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import update_wrapper
 from typing import Any
 
 import cloudpickle
@@ -15,6 +16,8 @@ from jaxlm.execution.scope import default_device
 from jaxlm.families import Family, bind, find_family
 from jaxlm.numerics.programs import Program
 from jaxlm.results.base import Base
+
+_JITTED: Any = type(jax.jit(abs))
 
 
 def dumps(fit: Base) -> bytes:
@@ -55,6 +58,12 @@ def _program(captured: tuple[Any, ...], codes: list[Any], place: int) -> Program
     return Program(captured, codes[place])
 
 
+def _rewrap(jitted: Any, state: tuple[Any, Any]) -> None:
+    """JAX's own pickle forgets the function inside a `jit`, which is the one that was traced."""
+    jitted.__setstate__(state[0])
+    update_wrapper(jitted, state[1])
+
+
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, fit: Base) -> None:
         super().__init__(file)
@@ -76,6 +85,9 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, Family) and value.builtin:
             link = value.links[value.parameters[0]].name
             return find_family, (value.name, link, value.power, "sigma" in value.parameters)
+        if isinstance(value, _JITTED) and hasattr(value, "__wrapped__"):
+            make, arguments, state, *_ = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+            return make, arguments, (state, value.__wrapped__), None, None, _rewrap
         if isinstance(value, jax.Device):  # the other process may not have this one
             return default_device, ()
         if isinstance(value, jax.sharding.Mesh):

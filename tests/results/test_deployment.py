@@ -127,7 +127,7 @@ def test_pickles_carry_functions_to_another_process(grouped, table):
     fits = [
         grouped,
         jaxlm.fit("count ~ x", table, family=rate.with_(mean=lambda mu: mu)),
-        jaxlm.fit_curve(lambda x, a: parts.sum() * a * x, table.x, table.y, {"a": 1}),
+        jaxlm.fit_curve(jax.jit(lambda x, a: parts.sum() * a * x), table.x, table.y, {"a": 1}),
         jaxlm.mle(lambda p, y: -((y - scale * p["m"][0]) ** 2) / 2, {"m": [0.0]}, table.y.to_numpy()),
     ]
     code = "import pickle, sys; print([float(f.loglik.sum()) for f in pickle.load(sys.stdin.buffer)])"
