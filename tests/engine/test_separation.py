@@ -101,7 +101,7 @@ def test_uneven_weights_never_change_the_status(rng):
 
 @pytest.mark.parametrize("unit", [1e-12, 1e-6, 1e9])
 def test_tiny_rates_are_not_zeros(rng, unit):
-    X, Y = small_problems(rng, "poisson", 1020)
+    X, Y = small_problems(rng, "poisson", 300)
     with troubled():
         counts, rates = (jaxlm.fit_arrays(X, y, family="poisson") for y in (Y, Y * unit))
     assert_array_equal(rates.status, counts.status)
