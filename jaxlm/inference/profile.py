@@ -101,7 +101,8 @@ class _Search:
         self.inside, self.outside = np.where(known, 0, -np.inf), np.full(len(target), np.inf)
         self.trial = np.minimum(np.where(known, target, 0), reach)
         self.before, self.miss = np.where(known, 0, np.nan), -target
-        self.failed, self.done = np.zeros((2, len(target)), bool)
+        self.inner = np.zeros(len(target))  # the root at `inside`
+        self.failed, self.crossed, self.done = np.zeros((3, len(target)), bool)
         self.answer, self.steps = np.full(len(target), np.nan), 0
 
     def update(self, index: np.ndarray, roots: np.ndarray) -> None:
@@ -122,8 +123,10 @@ class _Search:
 
         # The secant's error is about the product of the last two.
         close = (np.abs(miss) < 1e-10) | ((np.abs(miss) < 1e-4) & (np.abs(miss * earlier) < 1e-8))
-        level = (np.abs(miss - earlier) < 1e-8) & (roots > 1e-3) & (trial > 1.5 * before + 1)
-        endless = within & np.isinf(high) & ((trial >= np.minimum(reach, _FARTHEST)) | level)
+        # On a plateau the search would go on until the family overflows, and take that for a limit.
+        level = (np.abs(roots - self.inner[index]) < 1e-8) & (trial > 1.01 * self.inside[index] + 0.01)
+        level &= (roots > 1e-4) & ~self.crossed[index]
+        endless = within & (level | (trial >= np.minimum(reach, _FARTHEST)))
         closed = high - low < 1e-9 * stride
         self.answer[index] = np.select(
             [close, endless, closed & ~failed], [np.where(trusted, secant, trial), reach, low], np.nan
@@ -131,4 +134,6 @@ class _Search:
         self.done[index] = close | endless | closed | (trial < -_FARTHEST)
         self.inside[index], self.outside[index], self.failed[index] = low, high, failed
         self.before[index], self.miss[index] = trial, miss
+        self.inner[index[within]] = roots[within]
+        self.crossed[index] |= ~within & np.isfinite(miss)
         self.trial[index] = np.minimum(np.where(trusted, secant, fallback), reach)

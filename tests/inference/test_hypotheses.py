@@ -102,6 +102,14 @@ def test_anova_is_of_type_two(table):
     assert_allclose(jaxlm.fit("k ~ f * x", table, family="poisson").anova().stat, drops, rtol=1e-7)
 
 
+def test_anova_in_a_group_without_the_baseline_level(table):
+    rows = table[~(table.half & (table.f == "a"))]
+    with troubled():
+        found = jaxlm.fit("y ~ f + x", rows, by="half").anova()
+    expected = sm.stats.anova_lm(smf.ols("y ~ f + x", rows[rows.half]).fit(), typ=2)
+    assert_allclose(found.stat[1], expected.F[:2])
+
+
 def test_delta_method_in_a_batch(table):
     fit = jaxlm.fit("y + y2 ~ x + z", table)
     found = fit.derived(lambda b: {"ratio": b["x"] / b["z"], "growth": jnp.exp(b["x"])})
