@@ -122,7 +122,7 @@ class _Search:
         )
 
         # The secant's error is about the product of the last two.
-        close = (np.abs(miss) < 1e-10) | ((np.abs(miss) < 1e-4) & (np.abs(miss * earlier) < 1e-7))
+        close = (np.abs(miss) < 1e-10) | ((np.abs(miss) < 1e-4) & (np.abs(miss * earlier) < 1e-8))
         # On a plateau the search would go on until the family overflows, and take that for a limit.
         level = (np.abs(roots - self.inner[index]) < 1e-8) & (trial > 1.01 * self.inside[index] + 0.01)
         level &= (roots > 1e-4) & ~self.crossed[index]

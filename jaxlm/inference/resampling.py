@@ -80,7 +80,7 @@ def _resampled(
     for i, rows in _strata(solution, counts):
         if not rows.size:
             continue
-        sizes, unit, copies = counts[i, rows], slice(None), np.ones(1, np.uint8)
+        sizes, unit, copies = counts[i, rows], slice(None), np.ones(1)
         if codes is not None:
             present, unit = np.unique(codes[rows], return_inverse=True)  # type: ignore[assignment]
             sizes, copies = np.ones(len(present)), sizes
