@@ -145,10 +145,9 @@ class Case:
         if len(pins) > 1 and (pinned := np.any(pins, axis=0)).any():
             # One predictor's limit can leave a row with nothing to say about another.
             _, slopes, curvatures = self.row_terms(self.predictors(attempt))
-            silent = [
-                pinned & (np.abs(s) + np.abs(c) < 1e-80) for s, c in zip(slopes, curvatures, strict=True)
-            ]
-            rows = [kept & ~mute for kept, mute in zip(rows, silent, strict=True)]
+            for k, link in enumerate(model.likelihood.links):
+                nothing = (1e-13 if link.saturates else 1e-80) * self.weights
+                rows[k] &= ~pinned | (np.abs(slopes[k]) + np.abs(curvatures[k]) > nothing)
         basis = self.analyse(rows, weights)
         idle = basis.aliased | self.dropped
         designs, offsets = list(coordinates.rotate(model, basis.transform).designs), list(model.rows.offsets)

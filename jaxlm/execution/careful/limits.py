@@ -9,7 +9,7 @@ from jaxlm.execution.careful import separation
 from jaxlm.execution.careful.case import Attempt, Case, on_some
 from jaxlm.execution.conditioning import EPS
 from jaxlm.families.links import FAR, PLATEAU
-from jaxlm.solvers import DRIFTING, Status
+from jaxlm.solvers import Status
 
 _DEPTHS = (800.0, FAR, 30.0, 18.0)  # stand-ins for an infinite η; a family gets the deepest it can compute
 _RETREATS = (3.0, 6.0, 9.0, 12.0, 30.0, 100.0)  # steps on from the last point, where the likelihood must rise
@@ -38,7 +38,7 @@ def at_boundary(case: Case, attempt: Attempt, k: int, exhaustive: bool) -> Attem
     etas, step = case.predictors(attempt), np.nan_to_num(attempt.step)
     step = step * (np.abs(case.times(k, step)).max(axis=1) > 0.1)[:, None]
     # So far out that the slope is rounding noise, only the point itself tells where it was heading.
-    lost = (attempt.found.status != DRIFTING) & (np.abs(case.times(k, attempt.coef)).min(axis=1) > PLATEAU)
+    lost = np.abs(case.times(k, attempt.coef)).min(axis=1) > PLATEAU
     step = np.where(lost[:, None] & (k > 0), attempt.coef, step)
     moved = separation.moved_rows(case, attempt, k, step)
     if not exhaustive:
@@ -54,7 +54,7 @@ def at_boundary(case: Case, attempt: Attempt, k: int, exhaustive: bool) -> Attem
     limits = case.predictors(tried)
     for distance in () if noisy else _RETREATS:
         slope = case.row_terms([*limits[:k], etas[k] + moved * distance, *limits[k + 1 :]])[1][k]
-        better &= ~((moved * slope).sum(axis=1) < -rounding * (0 if k == 0 else 100 if exhaustive else 1))
+        better &= ~((moved * slope).sum(axis=1) < -rounding * (0 if k == 0 else 100 if exhaustive else 10))
     keep = np.flatnonzero(better)
     return put(attempt, keep, take(tried, keep), case.size)
 
