@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 Tree = TypeVar("Tree")
+_TINY = 2**14  # entries; up to here copying twice is cheaper than aligning
 _ALIGNMENT = 64  # bytes; XLA reads a host buffer in place only if it is aligned so
 
 
@@ -55,6 +56,12 @@ def put(tree: Tree, index: Any, part: Tree, size: int) -> Tree:
     return jax.tree.map(replaced, tree, part)
 
 
+def as_slice(index: np.ndarray) -> Any:
+    """An increasing index as a slice if it is one, since a view is cheaper than a gather."""
+    consecutive = len(index) and index[-1] - index[0] + 1 == len(index)
+    return slice(int(index[0]), int(index[-1]) + 1) if consecutive else index
+
+
 def to_host(tree: Tree) -> Tree:
     return jax.tree.map(np.asarray, tree)
 
@@ -79,6 +86,10 @@ def padded(leaf: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         return jax.numpy.pad(wide, [extra[0], *[(0, 0)] * (leaf.ndim - 1)], mode="edge")
     if leaf.shape == shape and leaf.dtype == dtype and leaf.flags.c_contiguous:
         return leaf
+    if math.prod(shape) <= _TINY and len(leaf) in (0, shape[0]):
+        out = np.zeros(shape, dtype)
+        out[tuple(map(slice, leaf.shape))] = leaf
+        return out
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     start = -raw.__array_interface__["data"][0] % _ALIGNMENT
@@ -88,8 +99,16 @@ def padded(leaf: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         if leaf.shape[axis] < shape[axis]:
             out[(*[slice(None)] * axis, slice(leaf.shape[axis], None))] = 0
     if len(leaf) < shape[0]:
-        out[len(leaf) :] = out[len(leaf) - 1]
+        out[len(leaf) :] = out[len(leaf) - 1] if len(leaf) else 0
     return out
+
+
+def first_aligned_row(leaf: Any) -> int:
+    """The first row of a host array that XLA can read in place, or 0 if there is none."""
+    if not isinstance(leaf, np.ndarray):
+        return 0
+    address, step = leaf.__array_interface__["data"][0], leaf.strides[1]
+    return next((row for row in range(_ALIGNMENT) if (address + row * step) % _ALIGNMENT == 0), 0)
 
 
 def apply(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:

@@ -1,26 +1,22 @@
 """A batch of problems as the host holds it, and the ways to run a function on all of them."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import pairwise, zip_longest
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxlm.execution import chunks
-from jaxlm.execution.arrays import padded, select, take, to_host
+from jaxlm.execution.arrays import as_slice, first_aligned_row, select, to_host
 from jaxlm.execution.groups import Segments
 from jaxlm.execution.kernels import kernel
+from jaxlm.execution.packing import Chunk, Packed
 from jaxlm.execution.scope import in_parallel
-from jaxlm.objectives import Objective, Regression
-
-
-class Chunk(NamedTuple):
-    index: np.ndarray  # its problems
-    lanes: int  # how many it is padded to
-    length: int  # how many rows it is padded to
-    first_row: int = 0  # where its block of a tall problem begins
+from jaxlm.objectives import Regression
 
 
 @dataclass(frozen=True)
@@ -47,17 +43,26 @@ class Batch:
         return isinstance(self.objective, Regression) and not self.objective.is_curve
 
     @cached_property
+    def row_entries(self) -> int:
+        return chunks.row_entries(self.objective)
+
+    @cached_property
     def is_small(self) -> bool:
         if not self.pads_rows:
-            entries = sum(np.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(self.objective))
+            entries = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(self.objective))
             return max(self.size, self.peers) * entries <= chunks.SMALL // 8
         problems = 1 if self.groups else max(self.size, self.peers)
-        return problems * self.length * chunks.row_entries(self.objective) <= chunks.SMALL
+        return problems * self.length * self.row_entries <= chunks.SMALL
 
     @cached_property
     def is_tall(self) -> bool:
         """Whether each problem is read in blocks of rows, rather than several problems at once."""
-        if self.groups or not self.pads_rows or (self.size > 2 and self.objective.shares_information):
+        if (
+            self.length < 2048
+            or self.groups
+            or not (self.pads_rows and self.size)
+            or (self.size > 2 and self.objective.shares_information)
+        ):
             return False
         return chunks.is_tall(self.objective, self.length, self.device)
 
@@ -99,21 +104,22 @@ class Batch:
                     rows, real = self.groups.rows(chunk.index, chunk.length)
                     whole[0, rows[real]] = leaf[: len(rows)][real]
                 else:
-                    span = slice(chunk.first_row, chunk.first_row + chunk.length)
-                    whole[chunk.index, span] = leaf[: len(chunk.index), : self.length - chunk.first_row]
+                    span = chunk.rows or slice(0, self.length)
+                    whole[chunk.index, span] = leaf[: len(chunk.index), : span.stop - span.start]
         return out
 
     def parts(self, entries: int) -> Iterator[tuple[np.ndarray, Any]]:
         """Problems and their objective in NumPy arrays, in parts whose dense designs have about `entries`."""
+        packed = Packed.of((self.objective,), self.groups, widens=False)
         for index, length in self._by_length():
             step = max(1, entries // (length * max(1, self.objective.width)))
             for first in range(0, len(index), step):
                 part = index[first : first + step]
-                yield part, to_host(self._extract(self.objective, Chunk(part, len(part), length)))
+                yield part, packed.structure.unflatten(to_host(packed.cut(Chunk(part, len(part), length))))[0]
 
     def _by_length(self) -> list[tuple[np.ndarray, int]]:
-        if not self.groups:
-            return [(np.arange(self.size), self.length)]
+        if not self.groups or not self.size:
+            return [(np.arange(self.size), 16 if self.groups else self.length)]
         lengths = self.groups.lengths
         return [(np.flatnonzero(lengths == length), int(length)) for length in np.unique(lengths)]
 
@@ -121,96 +127,63 @@ class Batch:
         found, problems = [], max(self.size, self.peers)
         for index, length in self._by_length():
             if self.pads_rows and not self.groups:
-                length = chunks.padded_rows(length, problems, chunks.row_entries(self.objective))
+                length = chunks.padded_rows(length, problems, self.row_entries)
             lanes = 1
             if problems > 1:
                 lanes = chunks.lanes(self.objective, length, problems, self.device, bool(self.groups))
-            found += [Chunk(index[i : i + lanes], lanes, length) for i in range(0, len(index), lanes)]
-        return found
+            firsts = range(0, max(len(index), 1), lanes)  # even an empty selection has results with shapes
+            found.append([Chunk(index[i : i + lanes], lanes, length) for i in firsts])
+        # In turns, so that the shapes compile side by side.
+        return [chunk for turn in zip_longest(*found) for chunk in turn if chunk]
 
     def _blocks(self) -> list[Chunk]:
         length = chunks.block_rows(self.objective, self.device)
+        # Blocks that begin at an aligned address are read in place.
+        lead = first_aligned_row(
+            next(iter(self.objective.designs and self.objective.designs[0].arrays()), None)
+        )
+        edges = sorted({0, *range(lead, self.length, length), self.length})
         return [
-            Chunk(np.array([i]), 1, length, first)
+            Chunk(np.array([i]), 1, length, slice(*ends))
             for i in range(self.size)
-            for first in range(0, self.length, length)
+            for ends in pairwise(edges)
         ]
 
     def _run(
         self, function: Any, arguments: Any, static: dict[str, Any], work: list[Chunk], out_axes: Any = 0
     ) -> Iterator[tuple[Chunk, Any]]:
-        effort = "default" if self.device.platform != "cpu" else "quick" if self.is_small else "full"
-        compiled = kernel(function, tuple(static.items()), effort, out_axes)
-        objective = self.objective
-        if len(work) > 1 and not self.groups and work[0].length >= self.length:
-            objective = self._with_shared_on_device(work[0].length)
+        on_cpu = self.device.platform == "cpu"
+        packed = Packed.of((self.objective, *arguments), self.groups, widens=on_cpu)
+        effort = "default" if not on_cpu else "quick" if self.is_small else "threaded"
+        if effort == "threaded" and (work[0].lanes > 1 or work[0].rows):
+            effort = "serial"
+        compiled = kernel(function, tuple(static.items()), packed.structure, effort, out_axes)
+        if len(work) > 1 and not self.groups and not work[0].rows:
+            packed = packed.with_shared_on(self.device, work[0].length)
 
-        def run(chunk: Chunk) -> tuple[Chunk, Any]:
-            # A lone problem goes in twice: with one entry its arrays would pass for shared ones.
-            own = (
-                chunk._replace(index=chunk.index.repeat(2)) if len(chunk.index) == 1 < chunk.lanes else chunk
-            )
-            inputs = self._extract(objective, own), take(arguments, _as_slice(own.index))
-            return chunk, to_host(compiled(*self._pad(*inputs, chunk)))
+        def dispatch(chunk: Chunk) -> Any:
+            with jax.default_device(self.device):
+                return compiled(*packed.cut(chunk))
 
-        return in_parallel(run, work, self.device)
-
-    def _with_shared_on_device(self, length: int) -> Objective:
-        def staged(leaf: Any) -> Any:
-            if leaf.shape[0] > 1:
-                return leaf
-            return jax.device_put(padded(leaf, (1, length, *leaf.shape[2:]), leaf.dtype), self.device)
-
-        return self.objective.map_rows(staged) if self.pads_rows else self.objective
-
-    def _extract(self, objective: Any, chunk: Chunk) -> Any:
-        if self.groups:
-            rows, real = self.groups.rows(chunk.index, chunk.length)
-
-            def of_groups(leaf: Any) -> Any:
-                if leaf.shape[0] == 1:
-                    return leaf[0].take(rows, axis=0)
-                return leaf.array[leaf.index[chunk.index, None], rows]  # a `Selection` of resampled tables
-
-            own, rest = objective.map_rows(of_groups), replace(objective, designs=(), rows=None)
-            counted = own.rows._replace(count=own.rows.count * real)
-            return replace(take(rest, chunk.index), designs=own.designs, rows=counted)
-        objective = take(objective, _as_slice(chunk.index))
-        if chunk.length < self.length:
-            return objective.map_rows(lambda leaf: leaf[:, chunk.first_row : chunk.first_row + chunk.length])
-        return objective
-
-    def _pad(self, objective: Any, arguments: Any, chunk: Chunk) -> tuple[Any, ...]:
-        def lanes(leaf: Any) -> int:
-            return chunk.lanes if leaf.shape[0] > 1 else 1
-
-        def with_lanes(leaf: Any) -> Any:
-            return padded(leaf, (lanes(leaf), *leaf.shape[1:]), leaf.dtype) if leaf.shape[0] > 1 else leaf
-
-        def with_rows(leaf: Any, dtype: Any = None) -> Any:
-            return padded(leaf, (lanes(leaf), chunk.length, *leaf.shape[2:]), dtype or leaf.dtype)
-
-        if not self.pads_rows:
-            return jax.tree.map(with_lanes, (objective, *arguments))
-        if self.device.platform == "cpu":  # one program then serves every input type
-            objective = objective.map_numbers(lambda leaf: with_rows(leaf, np.float64))
-        return jax.tree.map(with_lanes, (objective.map_rows(with_rows), *arguments))
+        light = on_cpu and self.pads_rows and work[0].lanes > 1 and self.objective.shares_information
+        if len(work) > 1 and not (light and not self.groups):
+            yield from in_parallel(lambda chunk: (chunk, to_host(dispatch(chunk))), work, self.device)
+            return
+        # Handing over to threads would cost more than this work. JAX runs one chunk while the next is cut.
+        running = dispatch(work[0])
+        for chunk, following in zip_longest(work, work[1:]):
+            found, running = running, following and dispatch(following)
+            yield chunk, to_host(found)
 
     def _gather(self, results: Iterator[tuple[Chunk, Any]]) -> Any:
         out: list[np.ndarray] = []
         for chunk, part in results:
-            leaves, structure = jax.tree.flatten(part)
             if len(chunk.index) == self.size:
-                return structure.unflatten([leaf[: self.size] for leaf in leaves])
+                return part if chunk.lanes == self.size else jax.tree.map(lambda a: a[: self.size], part)
+            leaves, structure = jax.tree.flatten(part)
             if not out:
                 sizes = [1 if len(leaf) < chunk.lanes else self.size for leaf in leaves]
                 out = [np.empty((m, *a.shape[1:]), a.dtype) for m, a in zip(sizes, leaves, strict=True)]
             for whole, leaf in zip(out, leaves, strict=True):
-                whole[_as_slice(chunk.index) if len(whole) > 1 else 0] = leaf[: len(chunk.index)]
+                whole[as_slice(chunk.index) if len(whole) > 1 else 0] = leaf[: len(chunk.index)]
         return structure.unflatten(out)
-
-
-def _as_slice(index: np.ndarray) -> Any:
-    """A view is cheaper than a gather. The index must be increasing."""
-    first, last = int(index[0]), int(index[-1])
-    return slice(first, last + 1) if last - first + 1 == len(index) else index

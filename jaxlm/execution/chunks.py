@@ -22,9 +22,9 @@ def row_entries(model: Regression) -> int:
 
 def padded_rows(rows: int, problems: int, entries: int) -> int:
     """The larger the job, the less padding it gets."""
-    if problems * rows * entries <= SMALL:
-        return max(bucket(rows, 0.5), 1024 if problems == 1 else 16)
-    return max(bucket(rows, 4), 8)
+    if problems * rows * entries > SMALL:
+        return max(bucket(rows, 8 if problems * rows >= 2**20 else 4), 8)
+    return max(512, 2 * bucket(-(-rows // 2), 0.5)) if problems == 1 else max(16, bucket(rows, 1))
 
 
 def lanes(objective: Objective, rows: int, problems: int, device: Any, grouped: bool) -> int:
@@ -35,7 +35,10 @@ def lanes(objective: Objective, rows: int, problems: int, device: Any, grouped: 
         for design in objective.designs:
             dense = design.controls if isinstance(design, Augmented) else design
             if not grouped and objective.shares_information:
-                square = 0
+                square, entries = (
+                    0,
+                    rows,
+                )  # and so little is done to a problem that calls cost more than misses
             elif grouped or not (isinstance(dense, Dense) and dense.pairs_up):
                 entries += rows * design.width
     else:

@@ -20,7 +20,10 @@ _SHARED_COV = Outcome(*(None if name == "cov" else 0 for name in Outcome._fields
 _advance = jax.jit(newton.advance)
 
 
-def optimize(batch: Batch, start: np.ndarray, box: Box, rules: Rules, optimizer: Any) -> Outcome:
+def optimize(
+    batch: Batch, start: np.ndarray, box: Box, rules: Rules, optimizer: Any, one_program: bool = False
+) -> Outcome:
+    """With `one_program`, given and fresh starts share a compilation, at the price of a pass."""
     model = batch.objective
     if batch.is_tall and optimizer == "newton" and not isinstance(model, Firth):
         parts = [
@@ -31,15 +34,15 @@ def optimize(batch: Batch, start: np.ndarray, box: Box, rules: Rules, optimizer:
 
     linear = isinstance(model, Regression) and model.least_squares and optimizer == "newton"
     one_step = linear and bool(np.isnan(start).all() and (box.held | np.isinf(box).all(axis=0)).all())
-    plan = Plan(optimizer, one_step)
     if wide := Widened.of(batch):
         start, box = wide.vector(start), Box(*map(wide.vector, box))
-        found = wide.batch.map(maximize, start, box, shared(rules), plan=plan)
+        found = wide.batch.map(maximize, start, box, shared(rules), plan=Plan(optimizer, one_step))
         coef, step = wide.narrow(found.coef), wide.narrow(found.newton)
         return found._replace(coef=coef, newton=step, cov=wide.narrow(wide.narrow(found.cov).mT))
 
     if all(leaf.shape[0] == 1 for leaf in jax.tree.leaves((model, start, box))):  # copies of one problem
         start = np.broadcast_to(start, (batch.size, model.width))
+    plan = Plan(optimizer, one_step, started=not (one_program or np.isnan(start).any()))
     one_cov = one_step and model.shares_information and not batch.groups and len(box.lower) == 1
     eager = rules._replace(stragglers=np.float64(_STRAGGLERS if batch.size >= 1024 else 0))
     found = batch.map(maximize, start, box, shared(eager), plan=plan, out_axes=_SHARED_COV if one_cov else 0)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-_MOST_SHAPES = 5  # each padded length is a compilation
+_MOST_SHAPES = 4  # each padded length is a compilation
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,13 @@ from jaxlm.objectives import Objective, Regression
 _EFFORTS: dict[str, dict[str, Any]] = {
     # A small job is over long before its compilation would be.
     "quick": {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False},
-    "full": {"xla_cpu_prefer_vector_width": 512},
+    "threaded": {"xla_cpu_prefer_vector_width": 512},
+    # Chunks run side by side, so XLA's own threads would only get in each other's way.
+    "serial": {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_multi_thread_eigen": False,
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    },
     "default": {},
 }
 
@@ -30,11 +36,18 @@ def _is_known(option: str, value: Any) -> bool:
 
 @lru_cache(512)
 def kernel(
-    function: Callable[..., Any], static: tuple[tuple[str, Any], ...], effort: str, out_axes: Any = 0
+    function: Callable[..., Any],
+    static: tuple[tuple[str, Any], ...],
+    structure: Any,
+    effort: str,
+    out_axes: Any,
 ) -> Callable[..., Any]:
-    """`function(objective, *arguments, **static)` for each problem. Every array has a batch axis."""
+    """`function(objective, *arguments, **static)` for each problem, from the leaves of `structure`."""
 
-    def on_chunk(objective: Objective, *arguments: Any) -> Any:
+    def on_chunk(*leaves: Any) -> Any:
+        objective, *arguments = structure.unflatten(leaves)
+        if isinstance(objective, Regression):  # numbers may have travelled in a narrow type
+            objective = objective.map_numbers(lambda leaf: leaf.astype(jnp.float64))
         return on_batch(partial(function, **dict(static)), objective, *arguments, out_axes=out_axes)
 
     on_chunk.__name__ = function.__name__
@@ -43,8 +56,6 @@ def kernel(
 
 
 def on_batch(function: Callable[..., Any], objective: Objective, *arguments: Any, out_axes: Any = 0) -> Any:
-    if isinstance(objective, Regression):  # numbers may have travelled in a narrow type
-        objective = objective.map_numbers(lambda leaf: leaf.astype(jnp.result_type(float)))
     objective = objective.guarded()
     if any(leaf.shape[0] > 1 for leaf in jax.tree.leaves((objective, arguments))):
         objective = objective.for_batch()

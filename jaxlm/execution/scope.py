@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -36,9 +37,14 @@ def default_device() -> Any:
 
 
 def workers(device: Any) -> int:
-    """On a CPU each thread computes. An accelerator needs a few, so that copies overlap its work."""
+    """One more than can compute at once, so that the host's copying overlaps the device's work."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, 16 if device.platform == "cpu" else 6)
+    return 1 + min(cores, 16 if device.platform == "cpu" else 6)
+
+
+@cache
+def _pool(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "jaxlm")  # kept, since a new thread must fault in its memory afresh
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item], device: Any) -> Iterator[Result]:
@@ -48,18 +54,15 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item], devic
         with precise(), jax.default_device(device):
             return function(item)
 
-    if isinstance(items, list) and len(items) == 1:
-        yield scoped(items[0])
-        return
     count = workers(device)
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(count, "jaxlm")
     try:
         for item in items:
-            pending.append(pool.submit(scoped, item))
+            pending.append(_pool(count).submit(scoped, item))
             if len(pending) > 2 * count:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        for future in pending:
+            future.cancel()

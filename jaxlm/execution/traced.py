@@ -10,9 +10,9 @@ from jax import Array
 
 from jaxlm.designs import Dense
 from jaxlm.execution import chunks
+from jaxlm.execution.kernels import on_batch
 from jaxlm.execution.scope import default_device
-from jaxlm.numerics import linalg
-from jaxlm.numerics.mapping import in_chunks, per_problem, shared
+from jaxlm.numerics.mapping import in_chunks, shared
 from jaxlm.objectives import Box, Regression
 from jaxlm.solvers import Plan, Rules, Status, tall
 from jaxlm.solvers.implicit import maximum
@@ -39,20 +39,12 @@ class Settings:
 def solve_batch(
     model: Regression, invalid: Array, start: Array, box: Box, rules: Rules, settings: Settings
 ) -> Result:
-    def on_chunk(model: Regression, *arguments: Any) -> Result:
-        return per_problem(partial(_solve, settings=settings), model.guarded().for_batch(), *arguments)
-
-    def on_one(model: Regression, *arguments: Any) -> Result:
-        return per_problem(partial(_solve, settings=settings), model.guarded(), *arguments)
-
     with jax.default_matmul_precision("highest"):
         model, transform = (model, None) if settings.constrained else _whitened(model)
         arguments = (model, transform, invalid, start, box, shared(rules.patient()))
         size = max(len(leaf) for leaf in jax.tree.leaves(arguments))
-        if size == 1:
-            return on_one(*arguments)
         lanes = chunks.lanes(model, model.rows.count.shape[1], size, default_device(), grouped=False)
-        return in_chunks(on_chunk, arguments, size, lanes)
+        return in_chunks(partial(on_batch, partial(_solve, settings=settings)), arguments, size, lanes)
 
 
 def _whitened(model: Regression) -> tuple[Regression, Array | None]:
@@ -103,7 +95,7 @@ def _solve(
 
     cov = found.cov * dispersion
     if transform is not None:
-        coef, cov = transform @ coef, linalg.congruence(transform, cov)
+        coef, cov = transform @ coef, transform @ cov @ transform.T
     # Multiplying carries the NaN into the gradients, which `where` would hide.
     unknown = jnp.where((status == Status.CONVERGED) | (status == Status.BOUNDARY), 1, jnp.nan)
     spoilt = jnp.where(invalid | (status == Status.NOT_IDENTIFIED), jnp.nan, 1)

@@ -20,7 +20,7 @@ class Firth(Regression):
         etas = [jnp.where(self.rows.usable, eta, -1) for eta in self.predictors(coef)]
         information = self.information(self.tangents(coef), self.expected_curvatures(etas))
         present = linalg.diagonal(information) != 0  # aliased and padded columns hold zeros
-        return jnp.log(linalg.diagonal(linalg.cholesky(linalg.restrict(information, present)))).sum()
+        return linalg.log_determinant(linalg.restrict(information, present)) / 2
 
     def evaluate(self, coef: Array, gauss_newton: bool = False) -> Evaluation:
         plain = super().evaluate(coef)

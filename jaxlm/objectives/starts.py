@@ -75,7 +75,7 @@ def _least_squares(
     free &= linalg.diagonal(gram) > 0
     if not model.least_squares:  # a ridge gives a start even where these rows leave columns dependent
         gram *= 1 + 1e3 * jnp.finfo(gram.dtype).eps * jnp.eye(len(gram), dtype=gram.dtype)
-    return base + linalg.solve(linalg.cholesky(linalg.restrict(gram, free)), jnp.where(free, right, 0))
+    return base + right @ linalg.restricted_inverse(gram, free)
 
 
 def _best(model: "Regression", candidates: list[Array]) -> Array:

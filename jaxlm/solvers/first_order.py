@@ -26,15 +26,15 @@ def descend(
     size = jnp.where(first.spread > 0, first.spread, 1)
     information = linalg.restrict(first.information / size, ~box.held)
     diagonal = jnp.abs(linalg.diagonal(information))
-    factor = linalg.cholesky(information)
-    rotates = jnp.all(linalg.diagonal(factor) ** 2 > 1e-12 * diagonal)
+    whitener = linalg.inverse_root(information)
+    rotates = jnp.all(linalg.diagonal(whitener) ** 2 * diagonal < 1e12)
     rotates &= jnp.all(box.held | (jnp.isinf(box.lower) & jnp.isinf(box.upper)))  # else bounds would tilt
     root = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
-    factor = jnp.where(rotates, factor, jnp.diag(root))
+    whitener = jnp.where(rotates, whitener, jnp.diag(1 / root))
     low, high = (box.lower - start) * root, (box.upper - start) * root
 
     def point(z: Array) -> Array:
-        return box.clip(start + linalg.backward(factor, z))
+        return box.clip(start + z @ whitener)
 
     @jax.custom_jvp
     def loss(z: Array) -> Array:
@@ -42,7 +42,7 @@ def descend(
 
     def loss_and_slope(z: Array) -> tuple[Array, Array]:
         at = objective.evaluate(point(z))
-        slope = -linalg.forward(factor, jnp.where(box.held, 0, at.score)) / size
+        slope = -whitener @ jnp.where(box.held, 0, at.score) / size
         slope = jnp.where(((z <= low) & (slope > 0)) | ((z >= high) & (slope < 0)), 0, slope)
         return jnp.where(jnp.isfinite(at.value), (first.value - at.value) / size, jnp.inf), slope
 

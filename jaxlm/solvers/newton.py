@@ -95,10 +95,8 @@ def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State
     eps = jnp.finfo(coef.dtype).eps
     free = movable(coef, at.score, box)
     score, information = jnp.where(free, at.score, 0), linalg.restrict(at.information, free)
-    factor, diagonal = linalg.cholesky(information), linalg.diagonal(information)
-    pivots = linalg.diagonal(factor) ** 2
+    (newton, pivots), diagonal = linalg.solve(information, score), jnp.abs(linalg.diagonal(information))
     definite = jnp.all(pivots > 16 * eps * diagonal)
-    newton = linalg.solve(factor, score)
     decrement = jnp.sum(score * newton)
 
     metric = jnp.maximum(state.metric, jnp.sqrt(jnp.abs(linalg.diagonal(at.information))))

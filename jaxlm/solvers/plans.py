@@ -26,6 +26,7 @@ class Plan:
 
     optimizer: Any = "newton"
     one_step: bool = False  # least squares without bounds: the start is the answer, and one step checks it
+    started: bool = False  # whether the whole start is given
 
 
 class Outcome(NamedTuple):
@@ -42,7 +43,7 @@ class Outcome(NamedTuple):
 
 def maximize(objective: Objective, given: Array, box: Box, rules: Rules, plan: Plan) -> Outcome:
     """Maximize one problem from `given`, whose NaN entries the objective fills in."""
-    start = objective.start(given, box)
+    start = box.clip(given) if plan.started else objective.start(given, box)
     if plan.one_step:
         return _check_step(objective.evaluate(start), start, box)
     run = partial(iterate, box=box, stride=objective.stride())
@@ -97,9 +98,9 @@ def _check_step(at: Evaluation, start: Array, box: Box) -> Outcome:
     cov = linalg.restricted_inverse(at.information, ~box.held)
     step = at.score @ cov
     inflation = jnp.max(linalg.diagonal(cov) * linalg.diagonal(at.information))
-    checked = jnp.isfinite(at.value + inflation + step.sum())
+    checked = jnp.isfinite(at.spread + inflation + step.sum())
     status = jnp.where(checked, Status.CONVERGED, Status.NOT_IDENTIFIED).astype(jnp.int32)
     spread = jnp.maximum(at.spread - jnp.sum(step * at.score), 0)
     return Outcome(
-        start + step, cov, status, jnp.ones_like(status), at.value, at.nobs, spread, step, inflation
+        start + step, cov, status, jnp.ones_like(status), -spread / 2, at.nobs, spread, step, inflation
     )

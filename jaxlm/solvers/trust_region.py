@@ -31,17 +31,17 @@ def damped_step(information: Array, score: Array, metric: Array, radius: Array, 
 
     def improve(search: _Search) -> _Search:
         scaled = information / (metric[:, None] * metric[None, :])
-        factor = linalg.cholesky(scaled + search.damping * eye)
-        step = linalg.solve(factor, slope)
+        inverse = linalg.inverse(scaled + search.damping * eye)
+        step = inverse @ slope
         size = length(step)
-        short = size < radius  # false too where the factorization failed
+        short = size < radius  # false too where the matrix is not definite
         low, high = (
             jnp.where(short, search.low, search.damping),
             jnp.where(short, search.damping, search.high),
         )
-        damping = search.damping + (size / length(linalg.forward(factor, step))) ** 2 * (size / radius - 1)
+        damping = search.damping + size**2 / jnp.sum(step * (inverse @ step)) * (size / radius - 1)
         between = jnp.maximum(jnp.sqrt(low * high), 1e-3 * high)
-        done = (jnp.abs(size / radius - 1) < 0.1) | (short & (high - low <= 0.1 * high + 1e-15))
+        done = ((size < 1.1 * radius) & (size > 0.8 * radius)) | (short & (high - low <= 0.1 * high + 1e-15))
         return _Search(
             jnp.where((damping > low) & (damping < high), damping, between),
             low,

@@ -160,7 +160,7 @@ class Case:
     def optimize(self, model: Regression, start: np.ndarray, box: Box, rules: Rules) -> Outcome:
         # With every argument batched, all remedies share one compiled program.
         each = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (self.size, model.width)), (start, box))
-        return optimize(self.batch(model), *each, rules, self.task.optimizer)
+        return optimize(self.batch(model), *each, rules, self.task.optimizer, one_program=True)
 
     def refit(self, attempt: Attempt, start: np.ndarray, rules: Rules, weights: Any = None) -> Attempt:
         """Fit the rows that are not at a limit."""
