@@ -13,7 +13,7 @@ import numpy as np
 from jaxlm.execution import chunks
 from jaxlm.execution.arrays import as_slice, first_aligned_row, select, to_host
 from jaxlm.execution.groups import Segments
-from jaxlm.execution.kernels import kernel
+from jaxlm.execution.kernels import Effort, kernel
 from jaxlm.execution.packing import Chunk, Packed
 from jaxlm.execution.scope import in_parallel
 from jaxlm.objectives import Regression
@@ -32,6 +32,7 @@ class Batch:
     device: Any
     groups: Segments | None = None  # if so, the objective holds one table, and each problem some of its rows
     peers: int = 0  # the size of the batch that this is a part of, whose compiled programs it can reuse
+    brief: bool = False  # whether it is run so little that it should be compiled cheaply, whatever its size
 
     @cached_property
     def length(self) -> int:
@@ -154,9 +155,9 @@ class Batch:
     ) -> Iterator[tuple[Chunk, Any]]:
         on_cpu = self.device.platform == "cpu"
         packed = Packed.of((self.objective, *arguments), self.groups, widens=on_cpu)
-        effort = "default" if not on_cpu else "quick" if self.is_small else "threaded"
-        if effort == "threaded" and (work[0].lanes > 1 or work[0].rows):
-            effort = "serial"
+        # Groups come in several shapes, each compiled for only a part of the work.
+        quick = self.is_small or self.brief or bool(self.groups and len(self.objective.designs) == 1)
+        effort = Effort(quick, serial=work[0].lanes > 1 or bool(work[0].rows)) if on_cpu else None
         compiled = kernel(function, tuple(static.items()), packed.structure, effort, out_axes)
         if len(work) > 1 and not self.groups and not work[0].rows:
             packed = packed.with_shared_on(self.device, work[0].length)

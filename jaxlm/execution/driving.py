@@ -1,7 +1,7 @@
 """Runs the solver on a batch: whole problems in chunks, or a tall problem's rows in blocks."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxlm.execution.arrays import bucket, put, take, to_host
 from jaxlm.execution.batch import Batch
+from jaxlm.execution.kernels import Effort
+from jaxlm.execution.scope import default_device
 from jaxlm.execution.widening import Widened
 from jaxlm.numerics.mapping import shared
 from jaxlm.objectives import Box, Evaluation, Firth, Regression
@@ -17,7 +19,6 @@ from jaxlm.solvers.plans import Evaluate
 
 _STRAGGLERS = 1 / 32  # a chunk stops once no more than this share of it is still running
 _SHARED_COV = Outcome(*(None if name == "cov" else 0 for name in Outcome._fields))
-_advance = jax.jit(newton.advance)
 
 
 def optimize(
@@ -58,15 +59,22 @@ def drive_from_host(
     evaluate: Evaluate, state: newton.State, rules: Rules, box: Box, stride: Any
 ) -> newton.State:
     """Run Newton from Python, for evaluations that no one compiled program can hold."""
+    advance = _advance(default_device().platform == "cpu")
     while int(state.status) == RUNNING:
-        state = _advance(state, evaluate(np.asarray(state.trial)), box, stride, rules)  # type: ignore[arg-type]
+        state = advance(state, evaluate(np.asarray(state.trial)), box, stride, rules)  # type: ignore[arg-type]
     return state
+
+
+@cache
+def _advance(on_cpu: bool) -> Any:
+    options = Effort(quick=True, serial=False).options() if on_cpu else None
+    return jax.jit(partial(newton.advance), compiler_options=options)
 
 
 def _in_blocks(batch: Batch, start: np.ndarray, box: Box, rules: Rules) -> Outcome:
     model, batch = batch.objective, replace(batch, peers=0)
     rows = tall.sample_rows(batch.length, bucket(tall.sample_size(batch.length, model.width), 4))
-    sample = Batch(model.map_rows(lambda leaf: leaf.take(rows, axis=1)), 1, batch.device)
+    sample = Batch(model.map_rows(lambda leaf: leaf.take(rows, axis=1)), 1, batch.device, brief=True)
     known = _only(sample.map(tall.sketch, start, box, shared(rules)))
 
     def total(function: Any, coef: np.ndarray) -> Evaluation:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,18 +10,20 @@ import jax.numpy as jnp
 from jaxlm.numerics.mapping import per_problem
 from jaxlm.objectives import Objective, Regression
 
-_EFFORTS: dict[str, dict[str, Any]] = {
-    # A small job is over long before its compilation would be.
-    "quick": {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False},
-    "threaded": {"xla_cpu_prefer_vector_width": 512},
-    # Chunks run side by side, so XLA's own threads would only get in each other's way.
-    "serial": {
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_cpu_multi_thread_eigen": False,
-        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    },
-    "default": {},
-}
+_QUICK = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
+_SERIAL = {"xla_cpu_multi_thread_eigen": False, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+
+class Effort(NamedTuple):
+    """How to compile for a CPU."""
+
+    quick: bool  # halve the compilation, where it would outlast the work
+    serial: bool  # chunks run side by side, so XLA's own threads would only get in each other's way
+
+    def options(self) -> dict[str, Any]:
+        wanted = {"xla_cpu_prefer_vector_width": 512} | (_QUICK if self.quick else {})
+        wanted |= _SERIAL if self.serial else {}
+        return {name: value for name, value in wanted.items() if _is_known(name, value)}
 
 
 @cache
@@ -39,7 +41,7 @@ def kernel(
     function: Callable[..., Any],
     static: tuple[tuple[str, Any], ...],
     structure: Any,
-    effort: str,
+    effort: Effort | None,
     out_axes: Any,
 ) -> Callable[..., Any]:
     """`function(objective, *arguments, **static)` for each problem, from the leaves of `structure`."""
@@ -51,8 +53,7 @@ def kernel(
         return on_batch(partial(function, **dict(static)), objective, *arguments, out_axes=out_axes)
 
     on_chunk.__name__ = function.__name__
-    options = {name: value for name, value in _EFFORTS[effort].items() if _is_known(name, value)}
-    return jax.jit(on_chunk, compiler_options=options)
+    return jax.jit(on_chunk, compiler_options=effort and effort.options())
 
 
 def on_batch(function: Callable[..., Any], objective: Objective, *arguments: Any, out_axes: Any = 0) -> Any:

@@ -85,12 +85,14 @@ class Family:
     def has_dispersion(self) -> bool:
         return "dispersion" in self.takes
 
+    @cached_property
+    def _support_takes(self) -> dict[str, bool]:
+        return arguments_of(self.support) if callable(self.support) else {}
+
     def supports(self, values: Mapping[str, Any]) -> Any:
         """Which of the responses `values["y"]` are possible."""
         if callable(self.support):
-            return self.support(
-                **{name: values[name] for name in arguments_of(self.support) if name in values}
-            )
+            return self.support(**{name: values[name] for name in self._support_takes if name in values})
         low, high = self.support or (None, None)
         y = values["y"]
         return (y >= (-math.inf if low is None else low)) & (y <= (math.inf if high is None else high))

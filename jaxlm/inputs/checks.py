@@ -37,7 +37,7 @@ def _slabs(leaf: Any) -> Iterator[Any]:
 
 
 def _all(test: Callable[[Any], Any], leaf: Any) -> bool:
-    return all(bool(test(slab).all()) for slab in _slabs(leaf))
+    return all(test(slab).all() for slab in _slabs(leaf))
 
 
 def _finite(array: Any) -> Any:
@@ -50,6 +50,9 @@ def _supported(family: Family, rows: Any) -> Any:
 
 def _parts(model: Regression, size: int) -> Iterator[tuple[slice, Regression]]:
     """Runs of problems."""
+    if size == 1:
+        yield slice(0, 1), model
+        return
     leaves = [*(leaf for d in model.designs for leaf in d.arrays()), model.rows.y]
     largest = max(np.prod(leaf.shape[1:]) for leaf in leaves if leaf.shape[0] > 1 or leaf is model.rows.y)
     step = max(1, _SLAB // int(largest)) if isinstance(model.rows.y, np.ndarray | Selection) else size

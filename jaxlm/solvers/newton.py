@@ -156,6 +156,7 @@ def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State
     )
 
 
+@jax.jit  # traced once for all shapes of the data
 def advance(state: State, found: Evaluation, box: Box, stride: Array | None, rules: Rules) -> State:
     """One step. A problem that has stopped stays as it is, however long its neighbours take."""
     return choose(state.status == RUNNING, propose(update(state, found, rules), box, stride, rules), state)
