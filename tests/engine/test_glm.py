@@ -3,7 +3,7 @@
 import numpy as np
 import optax
 import pytest
-from helpers import assert_same, design, draw, glm, maximize
+from helpers import assert_same, design, draw, glm, maximize, troubled
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -91,7 +91,12 @@ def test_firth_is_finite_under_complete_separation_and_ignores_an_aliased_column
 def test_a_log_link_on_very_skewed_amounts(rng, family, shape, power):
     X = design(rng, 30)
     Y = rng.gamma(shape, np.exp(X[:, 1]), (100, 30))
-    mu = np.exp(jaxlm.fit_arrays(X, Y, family=family, link="log").coef @ X.T)
+    with troubled():
+        fit = jaxlm.fit_arrays(X, Y, family=family, link="log")
+    # The inverse gaussian is not concave, and a few runs end on its plateau at μ = ∞. They must say so.
+    assert set(fit.status) <= {"converged", "not_converged"}
+    assert fit.converged.mean() >= (1 if family == "gamma" else 0.95)
+    Y, mu = Y[fit.converged], np.exp(fit.coef[fit.converged] @ X.T)
     assert_allclose((Y - mu) * mu ** (1 - power) @ X / (mu ** (2 - power) @ np.abs(X)), 0, atol=1e-7)
 
 

@@ -1,0 +1,76 @@
+"""Inputs that stay on their device. Without an accelerator, its code paths are made to run on the CPU."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_same, design, draw, troubled
+from numpy.testing import assert_allclose
+
+import jaxlm
+from jaxlm.execution import chunks
+from jaxlm.execution.packing import Packed
+from jaxlm.inputs import arrays
+from jaxlm.numerics import elimination
+
+
+@pytest.fixture
+def on_device(monkeypatch):
+    def keep(*given):
+        if jax.default_backend() == "cpu":
+            convert, pack = arrays.as_numbers, Packed.of
+            monkeypatch.setattr(
+                arrays, "as_numbers", lambda a, what: a if isinstance(a, jax.Array) else convert(a, what)
+            )
+            monkeypatch.setattr(Packed, "of", lambda inputs, groups, widens: pack(inputs, groups, False))
+        with jax.enable_x64(True):
+            return [jnp.asarray(array) for array in given]
+
+    return keep
+
+
+@pytest.mark.parametrize("layout", ["shared", "stacked", "tall"])
+def test_device_arrays_give_the_same_fit(rng, monkeypatch, on_device, layout):
+    monkeypatch.setattr(chunks, "_CPU_BLOCK", 2**12)
+    X = design(rng, 5000 if layout == "tall" else 50, batch=(20,) * (layout == "stacked"))
+    X[..., 1] = np.arange(X.shape[-2]) < 5
+    X[..., 2] += 1e6 * (layout == "shared")
+    y = draw(rng, "poisson", X % 1, (20,) * (layout == "shared")).astype(np.float32)
+    y[..., 7] = np.nan
+    y.reshape(-1, y.shape[-1])[0, :5] = 0
+    with troubled():
+        expected = jaxlm.fit_arrays(X, y, family="poisson")
+        found = jaxlm.fit_arrays(*on_device(X, y), family="poisson")
+    assert_same(found, expected)
+    assert_allclose(found.fitted, expected.fitted, rtol=1e-7)
+    assert isinstance(found.coef, np.ndarray)
+
+
+def test_narrow_counts_on_a_device_are_checked(rng, on_device):
+    X = design(rng, 50)
+    y = draw(rng, "poisson", X, (20,)).astype(np.int8)
+    expected = jaxlm.fit_arrays(X, y, family="poisson")
+    assert_same(jaxlm.fit_arrays(*on_device(X, y), family="poisson"), expected)
+    y[3, 9] = -1
+    with pytest.raises(ValueError, match="row 9 of problem 3"):
+        jaxlm.fit_arrays(*on_device(X, y), family="poisson")
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_elimination_agrees_with_numpy(rng, monkeypatch, x64, backend):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    root, right = rng.normal(size=(9, 4)), rng.normal(size=4)
+    matrix = root.T @ root
+    solution, pivots = elimination.solve(jnp.asarray(matrix), jnp.asarray(right))
+    assert_allclose(solution, np.linalg.solve(matrix, right), rtol=1e-12)
+    assert_allclose(pivots, np.diag(np.linalg.cholesky(matrix)) ** 2, rtol=1e-12)
+    assert_allclose(elimination.invert(jnp.asarray(matrix))[0], np.linalg.inv(matrix), rtol=1e-12)
+
+
+def test_a_wide_batch_in_several_chunks(rng):
+    """Wide enough for library routines, whose batches could deadlock when chunks ran side by side."""
+    X = design(rng, 100, 30)
+    y, weights = rng.normal(size=(600, 100)), rng.uniform(1, 2, (600, 100))
+    found, exact = jaxlm.fit_arrays(X, y, weights=weights), jaxlm.closed_form(X, y, weights=weights)
+    assert_allclose(found.coef, exact.coef, atol=1e-12)
+    assert_allclose(found.se, exact.se, rtol=1e-10)
