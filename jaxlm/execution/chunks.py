@@ -35,19 +35,15 @@ def lanes(objective: Objective, rows: int, problems: int, device: Any, grouped: 
         for design in objective.designs:
             dense = design.controls if isinstance(design, Augmented) else design
             if not grouped and objective.shares_information:
-                square, entries = (
-                    0,
-                    rows,
-                )  # and so little is done to a problem that calls cost more than misses
+                square, entries = 0, rows  # so little is done to each that larger chunks pay
             elif grouped or not (isinstance(dense, Dense) and dense.pairs_up):
                 entries += rows * design.width
     else:
         entries = max((math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(objective)), default=1) * 4
     entries += 3 * square
     most = _budget(device) // entries
-    if (
-        device.platform == "cpu"
-    ):  # a shared matrix is read once for each chunk, so keep some problems together
+    # A shared matrix is read once for each chunk, so keep some problems together.
+    if device.platform == "cpu":
         most = max(most, min(64, 2**23 // entries))
     return min(2 ** max(most, 1).bit_length() // 2, bucket(problems, 0.25 if entries < 2**12 else 1))
 
@@ -62,12 +58,17 @@ def is_tall(model: Regression, rows: int, device: Any) -> bool:
     """Whether a problem is best read in blocks of rows."""
     if model.is_curve or rows < 16 * model.width:
         return False
-    return rows >= 4 * block_rows(model, device)
+    if device.platform == "cpu":
+        return rows >= 4 * block_rows(model, device)
+    return rows * row_entries(model) > _memory(device) // 6  # blocks would be copied again in every pass
 
 
 @cache
+def _memory(device: Any) -> int:
+    """An accelerator's memory, in entries."""
+    return (device.memory_stats() or {}).get("bytes_limit", 2**33) // 8
+
+
 def _budget(device: Any) -> int:
-    if device.platform == "cpu":
-        return _CPU_CHUNK
     # Several chunks are under way at once, each with temporaries.
-    return min(2**26, (device.memory_stats() or {}).get("bytes_limit", 2**33) // 8 // 64)
+    return _CPU_CHUNK if device.platform == "cpu" else min(2**27, _memory(device) // 48)

@@ -46,7 +46,9 @@ def optimize(
     plan = Plan(optimizer, one_step, started=not (one_program or np.isnan(start).any()))
     one_cov = one_step and model.shares_information and not batch.groups and len(box.lower) == 1
     eager = rules._replace(stragglers=np.float64(_STRAGGLERS if batch.size >= 1024 else 0))
-    found = batch.map(maximize, start, box, shared(eager), plan=plan, out_axes=_SHARED_COV if one_cov else 0)
+    # On a CPU a tall problem went in blocks. An accelerator takes it whole, if it has the memory.
+    solver = tall.maximize_any if batch.size == 1 and batch.device.platform != "cpu" else maximize
+    found = batch.map(solver, start, box, shared(eager), plan=plan, out_axes=_SHARED_COV if one_cov else 0)
     left = np.flatnonzero(found.status == RUNNING)
     if left.size:  # they begin again, so that no result depends on a problem's neighbours
         left = left.repeat(2) if left.size == 1 else left

@@ -83,5 +83,7 @@ class Packed:
         lanes = 1 if len(leaf) == 1 else chunk.lanes
         if kind is _Kind.WHOLE:
             return leaf if len(leaf) == lanes else padded(leaf, (lanes, *leaf.shape[1:]), leaf.dtype)
-        dtype = np.float64 if self.widens and kind is not _Kind.CODES else leaf.dtype
-        return padded(leaf, (lanes, chunk.length, *leaf.shape[2:]), dtype)
+        shape = (lanes, chunk.length, *leaf.shape[2:])
+        if not self.widens and leaf.shape != shape and leaf.size > 2**20:  # an accelerator pads faster
+            leaf = jax.device_put(leaf)
+        return padded(leaf, shape, np.float64 if self.widens and kind is not _Kind.CODES else leaf.dtype)

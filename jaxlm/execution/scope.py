@@ -47,6 +47,13 @@ def _pool(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, "jaxlm")  # kept, since a new thread must fault in its memory afresh
 
 
+def scan(function: Callable[[Item], Result], slabs: Iterable[Item], entries: int) -> Iterator[Result]:
+    """`map` over parts of host data of this many `entries`, on threads if they would repay their cost."""
+    if entries < 2**23:
+        return map(function, slabs)
+    return in_parallel(function, slabs, jax.local_devices(backend="cpu")[0])
+
+
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item], device: Any) -> Iterator[Result]:
     """`map` on threads. Only a few items are under way at once, so memory stays flat and Ctrl-C acts soon."""
 

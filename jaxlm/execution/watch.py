@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 
 from jaxlm.execution.arrays import Selection
+from jaxlm.execution.scope import scan
 
 COPIED = 2**18  # bytes; entry points copy smaller arrays, which is cheaper than watching them
 
@@ -37,7 +38,9 @@ class Watch:
 
 def _digest(array: np.ndarray) -> int:
     array = array.transpose(np.argsort(array.strides)[::-1]).squeeze()  # as it lies in memory
-    digest, step = xxhash.xxh3_64(), max(1, 2**20 * len(array) // array.size)
-    for first in range(0, len(array), step):
-        digest.update(np.ascontiguousarray(array[first : first + step]).data)
-    return digest.intdigest()
+    step = max(1, 2**20 * len(array) // array.size)
+
+    def of_slab(first: int) -> int:
+        return xxhash.xxh3_64_intdigest(np.ascontiguousarray(array[first : first + step]).data)
+
+    return hash(tuple(scan(of_slab, range(0, len(array), step), array.size)))

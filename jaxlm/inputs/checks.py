@@ -10,10 +10,11 @@ import numpy as np
 
 from jaxlm.execution import Segments
 from jaxlm.execution.arrays import Selection, take, to_host
+from jaxlm.execution.scope import scan
 from jaxlm.families import Family
 from jaxlm.objectives import Regression
 
-_SLAB = 2**18  # entries
+_SLAB = 2**20  # entries
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,11 @@ def _slabs(leaf: Any) -> Iterator[Any]:
 
 
 def _all(test: Callable[[Any], Any], leaf: Any) -> bool:
-    return all(test(slab).all() for slab in _slabs(leaf))
+    return all(scan(lambda slab: test(slab).all(), _slabs(leaf), _entries(leaf)))
+
+
+def _entries(leaf: Any) -> int:
+    return leaf.size if isinstance(leaf, np.ndarray) else 0
 
 
 def _finite(array: Any) -> Any:
@@ -77,7 +82,9 @@ def checked(
         spotless[id(leaf)] &= _all(lambda slab: slab > 0, leaf)
     spotless[id(rows.count)] &= _all(lambda slab: slab >= 0, rows.count)
     parts = partial(_parts, model, 1 if groups else size)
-    supported = family.support is None or all(bool(_supported(family, p.rows).all()) for _, p in parts())
+    supported = family.support is None or all(
+        scan(lambda part: _supported(family, part[1].rows).all(), parts(), _entries(rows.y))
+    )
     if supported and all(spotless.values()):
         return model, None
 

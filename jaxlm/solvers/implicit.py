@@ -10,7 +10,7 @@ from jax import Array
 from jaxlm.numerics import linalg
 from jaxlm.objectives import Box, Regression
 from jaxlm.solvers import tall
-from jaxlm.solvers.plans import Outcome, Plan, iterate, maximize
+from jaxlm.solvers.plans import Outcome, Plan
 from jaxlm.solvers.status import Status
 from jaxlm.solvers.stopping import Rules
 
@@ -18,12 +18,7 @@ from jaxlm.solvers.stopping import Rules
 @partial(jax.custom_jvp, nondiff_argnums=(4,))
 def maximum(model: Regression, start: Array, box: Box, rules: Rules, plan: Plan) -> Outcome:
     """One problem's outcome, whose `coef`, `cov` and `spread` have derivatives."""
-    rows = len(model.rows.count)
-    if plan.optimizer != "newton" or type(model) is not Regression or not tall.borrows_curvature(model, rows):
-        return maximize(model, start, box, rules, plan)
-    chosen = tall.sample_rows(rows, tall.sample_size(rows, model.width), jnp)
-    known = tall.sketch(model.map_rows(lambda leaf: leaf[chosen]), start, box, rules)
-    return tall.finish(iterate, model.evaluate, partial(tall.without_information, model), known, box, rules)
+    return tall.maximize_any(model, start, box, rules, plan)
 
 
 @maximum.defjvp

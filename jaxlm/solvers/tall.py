@@ -1,6 +1,7 @@
 """One problem with many rows: most of the way on a sample, and the exact information only at the end."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxlm.designs import Dense
-from jaxlm.objectives import Box, Evaluation, Regression
+from jaxlm.objectives import Box, Evaluation, Objective, Regression
 from jaxlm.solvers import newton
-from jaxlm.solvers.plans import Evaluate, Outcome, conclude, iterate
+from jaxlm.solvers.plans import Evaluate, Outcome, Plan, conclude, iterate, maximize
 from jaxlm.solvers.status import RUNNING, Status
 from jaxlm.solvers.stopping import Rules
 
@@ -75,6 +76,17 @@ def finish(
         state = drive(borrowed, state, _approach(rules), box, known.stride)
     state = drive(exact, _resume(state), rules, box, known.stride)
     return _conclude(state, box)
+
+
+def maximize_any(model: Objective, given: Array, box: Box, rules: Rules, plan: Plan) -> Outcome:
+    """`maximize`, by way of a sample if that pays, for a problem that is on the device whole."""
+    sampled = type(model) is Regression and plan.optimizer == "newton" and not plan.one_step
+    if not (sampled and isinstance(model, Regression) and borrows_curvature(model, len(model.rows.count))):
+        return maximize(model, given, box, rules, plan)
+    rows = len(model.rows.count)
+    chosen = sample_rows(rows, sample_size(rows, model.width), jnp)
+    known = sketch(model.map_rows(lambda leaf: leaf[chosen]), given, box, rules)
+    return finish(iterate, model.evaluate, partial(without_information, model), known, box, rules)
 
 
 @jax.jit
