@@ -58,6 +58,8 @@ def solve(
     inputs = Inputs(per_row("y", y), {"": predictor("X", X, names), **predictors}, numbers)
     model, names, shape = assemble(inputs, chosen, dtype)
     model = replace(model.map_rows(lambda leaf: jnp.asarray(leaf[:])), gaps=True)
+    # Data that the caller's `jit` captured would otherwise be worked through by the compiler, slowly.
+    model = jax.lax.optimization_barrier(model)
     start, box = constraints(chosen, names, dict(list(chosen.family.links.items())[1:]), shape, jnp)
     start, box = jax.tree.map(lambda leaf: leaf.astype(dtype), (start, box))
     settings = Settings(

@@ -29,22 +29,23 @@ def padded_rows(rows: int, problems: int, entries: int) -> int:
 
 def lanes(objective: Objective, rows: int, problems: int, device: Any, grouped: bool) -> int:
     """How many problems a chunk holds."""
-    square = objective.width**2
+    square, shares = objective.width**2, False
     if isinstance(objective, Regression):
         entries = rows * (2 + len(objective.designs) ** 2)
         for design in objective.designs:
             dense = design.controls if isinstance(design, Augmented) else design
             if not grouped and objective.shares_information:
-                square, entries = 0, rows  # so little is done to each that larger chunks pay
-            elif grouped or not (isinstance(dense, Dense) and dense.pairs_up):
+                square, entries, shares = 0, rows, True  # so little is done to each that larger chunks pay
+            elif not grouped and isinstance(dense, Dense) and dense.pairs_up:
+                shares = True
+            else:
                 entries += rows * design.width
     else:
-        entries = max((math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(objective)), default=1) * 4
+        entries = 4 * max((math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(objective)), default=1)
     entries += 3 * square
     most = _budget(device) // entries
-    # A shared matrix is read once for each chunk, so keep some problems together.
-    if device.platform == "cpu":
-        most = max(most, min(64, 2**23 // entries))
+    if device.platform == "cpu":  # a shared matrix is read once for each chunk, so keep problems together
+        most = max(most, min(64 if shares else 4, 2**23 // entries))
     return min(2 ** max(most, 1).bit_length() // 2, bucket(problems, 0.25 if entries < 2**12 else 1))
 
 
