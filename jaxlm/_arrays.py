@@ -1,12 +1,13 @@
 """Fits of arrays: `fit_arrays` and `screen`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxlm.designs import Augmented, Dense
 from jaxlm.execution import precise
 from jaxlm.inputs.arrays import as_matrix, as_rows
-from jaxlm.inputs.regression import Inputs, Predictor, per_row, solve_regression
+from jaxlm.inputs.regression import Inputs, Predictor, per_row
+from jaxlm.inputs.shards import Cut, solve_arrays
 from jaxlm.options import Options, read_options
 from jaxlm.results import Fit, Origin
 
@@ -26,7 +27,7 @@ def fit_arrays(
     """
     with precise():
         chosen = read_options("fit_arrays", options, predictors=designs or ())
-        return _fit("fit_arrays", _predictor(X, "X", names), y, designs, chosen)
+        return _fit("fit_arrays", lambda cut: _predictor(cut(X, 2), "X", names), [(X, 2)], y, designs, chosen)
 
 
 def screen(
@@ -42,26 +43,44 @@ def screen(
 
     The candidate's coefficient comes last. A NaN in a candidate leaves that row out of its fit alone.
     """
-    with precise():
-        chosen = read_options("screen", options, predictors=designs or ())
-        controls = as_matrix(X, "X")
+
+    def first(cut: Cut) -> Predictor:
+        controls = as_matrix(cut(X, 2), "X")
         if controls.ndim > 2:
             raise ValueError(f"screen takes one matrix of controls, not the shape {controls.shape}.")
         rows, count = controls.shape
-        if names is None or len(names) != count + 1:
-            names = [*column_names(X, count, names), "candidate"]
-        candidates = as_rows(candidates, "candidates", rows)
-        first = Predictor(
-            Augmented(Dense(controls), candidates), names, "X or candidates", candidates.shape[:-1]
-        )
-        return _fit("screen", first, y, designs, chosen)
+        called = names
+        if called is None or len(called) != count + 1:
+            called = [*column_names(X, count, names), "candidate"]
+        last = as_rows(cut(candidates, 1), "candidates", rows)
+        return Predictor(Augmented(Dense(controls), last), called, "X or candidates", last.shape[:-1])
+
+    with precise():
+        chosen = read_options("screen", options, predictors=designs or ())
+        return _fit("screen", first, [(X, 2), (candidates, 1)], y, designs, chosen)
 
 
-def _fit(entry: str, first: Predictor, y: Any, designs: Mapping[str, Any] | None, options: Options) -> Fit:
-    rows = first.design.arrays()[0].shape[-2]
-    further = {name: _predictor(Z, f"designs[{name!r}]", rows=rows) for name, Z in (designs or {}).items()}
-    inputs = Inputs(as_rows(y, "y", rows), {"": first, **further}, per_row(options.numbers, rows))
-    return Fit(*solve_regression(inputs, options), Origin(entry))
+def _fit(
+    entry: str,
+    first: Callable[[Cut], Predictor],
+    arrays: list[tuple[Any, int]],
+    y: Any,
+    designs: Mapping[str, Any] | None,
+    options: Options,
+) -> Fit:
+    """`first` makes the first predictor of `arrays`, or if they are sharded, of one shard of them."""
+    matrices = designs or {}
+
+    def read(cut: Cut, options: Options) -> Inputs:
+        main = first(cut)
+        rows = main.design.arrays()[0].shape[-2]
+        further = {
+            name: _predictor(cut(Z, 2), f"designs[{name!r}]", rows=rows) for name, Z in matrices.items()
+        }
+        return Inputs(as_rows(cut(y, 1), "y", rows), {"": main, **further}, per_row(options.numbers, rows))
+
+    given = [*arrays, (y, 1), *((Z, 2) for Z in matrices.values())]
+    return Fit(*solve_arrays(read, given, options), Origin(entry))
 
 
 def _predictor(

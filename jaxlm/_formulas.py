@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxlm.execution import precise
+from jaxlm.inputs.datasets import solve_dataset
+from jaxlm.inputs.files import is_dataset
 from jaxlm.inputs.frames import inputs_of
 from jaxlm.inputs.regression import solve_regression
 from jaxlm.options import read_options
 from jaxlm.results import Fit, Origin
-from jaxlm.tables import read_frame
+from jaxlm.tables import Frame, read_frame
 
 
 def fit(
@@ -22,7 +24,7 @@ def fit(
     responses: Any = None,
     **options: Any,
 ) -> Fit:
-    """Fit a formula to a pandas, Polars or Arrow table, or to a dict of columns.
+    """Fit a formula to a pandas, Polars or Arrow table, a dict of columns or a `pyarrow.dataset`.
 
     `by` gives one fit for each group. "y1 + y2 ~ x", or "~ x" with `responses`, gives one for each
     response. `formulas` gives further parameters predictors of their own, as in {"sigma": "~ x"}.
@@ -32,6 +34,10 @@ def fit(
     context = ChainMap(caller.f_locals, caller.f_globals) if caller else {}
     with precise():
         chosen = read_options("fit", options, predictors=formulas or ())
+        if is_dataset(table):
+            refused = {"by": by is not None, "responses": responses is not None}
+            solution, frame = solve_dataset(formula, formulas, table, chosen, context, **refused)
+            return Fit(solution, (), _origin(frame))
         frame = read_frame(
             formula,
             table,
@@ -43,5 +49,8 @@ def fit(
             context=context,
             on_invalid=chosen.on_invalid,
         )
-        origin = Origin("fit", frame.encoders, frame.response, frame.response_names, frame.groups, frame.kind)
-        return Fit(*solve_regression(inputs_of(frame, responses, chosen), chosen), origin)
+        return Fit(*solve_regression(inputs_of(frame, responses, chosen), chosen), _origin(frame))
+
+
+def _origin(frame: Frame) -> Origin:
+    return Origin("fit", frame.encoders, frame.response, frame.response_names, frame.groups, frame.kind)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
+from jax.sharding import Mesh
+
 from jaxlm.families import Family, find_family
 
 COVARIANCES = ("observed", "expected", "opg", "HC0", "HC1", "HC2", "HC3", "HAC", "jackknife")
@@ -126,6 +128,8 @@ def _check_values(options: Options) -> None:
     require("lags", options.lags is None or whole, "an integer of at least 0")
     for name in ("columns", "fixed", "bounds", "start"):
         require(name, isinstance(getattr(options, name), Mapping), "a dict with names as its keys")
+    require("progress", options.progress in (None, True, False), "True, False or None")
+    require("mesh", options.mesh is None or isinstance(options.mesh, Mesh), "a jax.sharding.Mesh")
     for name in ("firth", "small_sample"):
         require(name, getattr(options, name) in (True, False), "True or False")
 

@@ -4,17 +4,18 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise, zip_longest
+from itertools import cycle, pairwise, zip_longest
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxlm.execution import chunks
-from jaxlm.execution.arrays import as_slice, first_aligned_row, select, to_host
+from jaxlm.execution.arrays import as_slice, bucket, first_aligned_row, select, to_host
 from jaxlm.execution.groups import Segments
 from jaxlm.execution.kernels import Effort, kernel
 from jaxlm.execution.packing import Chunk, Packed
+from jaxlm.execution.progress import tracked
 from jaxlm.execution.scope import in_parallel
 from jaxlm.objectives import Regression
 
@@ -33,6 +34,7 @@ class Batch:
     groups: Segments | None = None  # if so, the objective holds one table, and each problem some of its rows
     peers: int = 0  # the size of the batch that this is a part of, whose compiled programs it can reuse
     brief: bool = False  # whether it is run so little that it should be compiled cheaply, whatever its size
+    devices: tuple[Any, ...] = ()  # those of a mesh, which take the chunks or blocks in turn
 
     @cached_property
     def length(self) -> int:
@@ -65,17 +67,24 @@ class Batch:
             or (self.size > 2 and self.objective.shares_information)
         ):
             return False
-        return chunks.is_tall(self.objective, self.length, self.device)
+        spread = len(self.devices) > max(self.size, self.peers) and self.length >= 16 * self.objective.width
+        return spread or chunks.is_tall(self.objective, self.length, self.device)
 
     def select(self, index: np.ndarray) -> "Batch":
         """These problems, in this order and with any repeats, without copying their data."""
         objective = jax.tree.map(lambda leaf: select(leaf, index), self.objective)
         groups = self.groups and self.groups.select(index)
-        return Batch(objective, len(index), self.device, groups, max(self.size, self.peers))
+        return Batch(
+            objective, len(index), self.device, groups, max(self.size, self.peers), devices=self.devices
+        )
 
     def with_(self, **changes: Any) -> "Batch":
         """The same batch with some of the objective's fields replaced."""
         return replace(self, objective=replace(self.objective, **changes))
+
+    def changed(self, change: Callable[[Any], Any]) -> "Batch":
+        """The same batch with `change` made to its objective. It must treat each row by itself."""
+        return replace(self, objective=change(self.objective))
 
     def map(self, function: Callable[..., Any], *arguments: Any, out_axes: Any = 0, **static: Any) -> Any:
         """One result for each problem, from all its rows at once."""
@@ -132,6 +141,8 @@ class Batch:
             lanes = 1
             if problems > 1:
                 lanes = chunks.lanes(self.objective, length, problems, self.device, bool(self.groups))
+                if self.devices:
+                    lanes = min(lanes, max(2, bucket(-(-problems // len(self.devices)), 4)))
             firsts = range(0, max(len(index), 1), lanes)  # even an empty selection has results with shapes
             found.append([Chunk(index[i : i + lanes], lanes, length) for i in firsts])
         # In turns, so that the shapes compile side by side.
@@ -139,6 +150,8 @@ class Batch:
 
     def _blocks(self) -> list[Chunk]:
         length = chunks.block_rows(self.objective, self.device)
+        if self.devices:
+            length = min(length, bucket(-(-self.length // len(self.devices)), 4))
         # Blocks that begin at an aligned address are read in place.
         lead = first_aligned_row(
             next(iter(self.objective.designs and self.objective.designs[0].arrays()), None)
@@ -159,20 +172,26 @@ class Batch:
         quick = self.is_small or self.brief or bool(self.groups and len(self.objective.designs) == 1)
         effort = Effort(quick, serial=work[0].lanes > 1 or bool(work[0].rows)) if on_cpu else None
         compiled = kernel(function, tuple(static.items()), packed.structure, effort, out_axes)
+        copies = dict.fromkeys(self.devices[: len(work)] or (self.device,), packed)
         if len(work) > 1 and not self.groups and not work[0].rows:
-            packed = packed.with_shared_on(self.device, work[0].length)
+            copies = {device: packed.with_shared_on(device, work[0].length) for device in copies}
 
-        def dispatch(chunk: Chunk) -> Any:
-            with jax.default_device(self.device):
-                return compiled(*packed.cut(chunk))
+        def dispatch(chunk: Chunk, device: Any = self.device) -> Any:
+            with jax.default_device(device):
+                leaves = copies[device].cut(chunk)
+                return compiled(*(jax.device_put(leaves, device) if self.devices else leaves))
+
+        def finish(turn: tuple[Chunk, Any]) -> tuple[Chunk, Any]:
+            return turn[0], to_host(dispatch(*turn))
 
         light = on_cpu and self.pads_rows and work[0].lanes > 1 and self.objective.shares_information
-        if len(work) > 1 and not (light and not self.groups):
-            yield from in_parallel(lambda chunk: (chunk, to_host(dispatch(chunk))), work, self.device)
+        if self.devices or (len(work) > 1 and not (light and not self.groups)):
+            turns = zip(work, cycle(copies))
+            yield from tracked(in_parallel(finish, turns, self.device, len(copies)), len(work), "chunks")
             return
         # Handing over to threads would cost more than this work. JAX runs one chunk while the next is cut.
         running = dispatch(work[0])
-        for chunk, following in zip_longest(work, work[1:]):
+        for chunk, following in tracked(zip_longest(work, work[1:]), len(work), "chunks"):
             found, running = running, following and dispatch(following)
             yield chunk, to_host(found)
 

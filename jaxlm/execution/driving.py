@@ -11,6 +11,7 @@ from jaxlm.execution.arrays import bucket, put, take, to_host
 from jaxlm.execution.batch import Batch
 from jaxlm.execution.kernels import Effort
 from jaxlm.execution.scope import default_device
+from jaxlm.execution.streams import Stream
 from jaxlm.execution.widening import Widened
 from jaxlm.numerics.mapping import shared
 from jaxlm.objectives import Box, Evaluation, Firth, Regression
@@ -75,14 +76,17 @@ def _advance(on_cpu: bool) -> Any:
 
 def _in_blocks(batch: Batch, start: np.ndarray, box: Box, rules: Rules) -> Outcome:
     model, batch = batch.objective, replace(batch, peers=0)
-    rows = tall.sample_rows(batch.length, bucket(tall.sample_size(batch.length, model.width), 4))
-    sample = Batch(model.map_rows(lambda leaf: leaf.take(rows, axis=1)), 1, batch.device, brief=True)
-    known = _only(sample.map(tall.sketch, start, box, shared(rules)))
+    borrows = False  # a stream holds its sample, and reading costs it more than the information does
+    if not isinstance(batch, Stream):
+        borrows = tall.borrows_curvature(model, batch.length)
+        rows = tall.sample_rows(batch.length, bucket(tall.sample_size(batch.length, model.width), 4))
+        model = model.map_rows(lambda leaf: leaf.take(rows, axis=1))
+    known = _only(Batch(model, 1, batch.device, brief=True).map(tall.sketch, start, box, shared(rules)))
 
     def total(function: Any, coef: np.ndarray) -> Evaluation:
         return _only(batch.sum(function, coef[None]))
 
-    cheap = partial(total, tall.without_information) if tall.borrows_curvature(model, batch.length) else None
+    cheap = partial(total, tall.without_information) if borrows else None
     with jax.default_device(batch.device):
         return to_host(
             tall.finish(drive_from_host, partial(total, Regression.evaluate), cheap, known, _only(box), rules)

@@ -13,6 +13,8 @@ from jaxlm.execution.coordinates import holding, roles_of, rotate, shared_basis,
 from jaxlm.execution.driving import optimize
 from jaxlm.execution.estimates import Collector, Estimates
 from jaxlm.execution.nonlinear import estimate_nonlinear
+from jaxlm.execution.streams import Stream
+from jaxlm.execution.witnesses import estimate_stream
 from jaxlm.objectives import Box, Firth, Regression
 from jaxlm.solvers import Outcome, Rules, Status
 
@@ -40,6 +42,8 @@ class Task:
 
 def estimate(task: Task) -> Estimates:
     batch = task.batch
+    if isinstance(batch, Stream):
+        return estimate_stream(task, estimate)
     if not batch.pads_rows:
         return _mark_invalid(estimate_nonlinear(task), task)
 

@@ -1,6 +1,7 @@
 """JAX's settings during a call, and the threads that a call uses."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -54,14 +55,19 @@ def scan(function: Callable[[Item], Result], slabs: Iterable[Item], entries: int
     return in_parallel(function, slabs, jax.local_devices(backend="cpu")[0])
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item], device: Any) -> Iterator[Result]:
+def in_parallel(
+    function: Callable[[Item], Result], items: Iterable[Item], device: Any, devices: int = 1
+) -> Iterator[Result]:
     """`map` on threads. Only a few items are under way at once, so memory stays flat and Ctrl-C acts soon."""
 
     def scoped(item: Item) -> Result:
         with precise(), jax.default_device(device):
             return function(item)
 
-    count = workers(device)
+    if threading.current_thread().name.startswith("jaxlm_"):  # waiting for its own pool could deadlock
+        yield from map(scoped, items)
+        return
+    count = max(workers(device), 2 * devices)
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

@@ -25,7 +25,8 @@ class Whitening(NamedTuple):
 @dataclass(frozen=True)
 class Context:
     # Each row's cluster, numbered from 0 within its group. Two ways are followed by their intersection.
-    clusters: tuple[np.ndarray, ...] = ()
+    # A stream's blocks hold their own labels, so for one these only say which ways are meant.
+    clusters: tuple[Any, ...] = ()
     time: Any = None  # for HAC: each row's rank in time
     intercept: np.ndarray | None = None  # which column it is, if the entry point knows
     lengths: np.ndarray | None = None  # each group's number of rows, usable or not

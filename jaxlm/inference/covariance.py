@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxlm.execution.arrays import bucket
-from jaxlm.inference import information, matrices, resampling, scores
+from jaxlm.execution.streams import Stream
+from jaxlm.inference import information, matrices, resampling, scores, streamed
 from jaxlm.inference.data import Data
 
 if TYPE_CHECKING:
@@ -73,12 +74,19 @@ def _autocorrelated(solution: "Solution") -> Covariance:
     )
 
 
-def _one_way(solution: "Solution", codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _cluster_meat(solution: "Solution", codes: Any) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(solution.data.batch, Stream):
+        return scores.from_totals(
+            *streamed.cluster_totals(solution.data.common(), solution.estimates.point, codes)
+        )
     (data, labels), clusters = _labelled(solution, codes), max(64, bucket(int(codes.max()) + 1, 1))
     if data.batch.is_tall and clusters <= _MOST_SUMMED:
-        meat, count = scores.from_totals(*data.sum(scores.cluster_totals, labels, clusters=clusters))
-    else:
-        meat, count = data.map(scores.clustered, labels, clusters=clusters)
+        return scores.from_totals(*data.sum(scores.cluster_totals, labels, clusters=clusters))
+    return data.map(scores.clustered, labels, clusters=clusters)
+
+
+def _one_way(solution: "Solution", codes: Any) -> tuple[np.ndarray, np.ndarray]:
+    meat, count = _cluster_meat(solution, codes)
     return meat * np.where(count > 1, count / (count - 1), np.nan)[:, None, None], count
 
 

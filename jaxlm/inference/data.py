@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -63,13 +64,13 @@ class Data:
         return replace(self, _task=replace(self._task, batch=self.batch.with_(**changes)))
 
     def map(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
-        return self._each(Batch.map, function, arguments, static)
+        return self._each(type(self.batch).map, function, arguments, static)
 
     def sum(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
-        return self._each(Batch.sum, function, arguments, static)
+        return self._each(type(self.batch).sum, function, arguments, static)
 
     def rows(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
-        return self._each(Batch.rows, function, arguments, static)
+        return self._each(type(self.batch).rows, function, arguments, static)
 
     def widened(self) -> tuple[Batch, np.ndarray] | None:
         """One small fit and its point, in a shape for which other models have already compiled."""
@@ -90,7 +91,7 @@ class Data:
         if estimates.transform is None or (estimates.own is not None and estimates.own.all()):
             return batch
         first = 0 if estimates.own is None else int(estimates.own.argmin())
-        return replace(batch, objective=rotate(batch.objective, estimates.transform[first : first + 1]))
+        return batch.changed(partial(rotate, transform=estimates.transform[first : first + 1]))
 
     def _each(self, how: Any, function: Any, arguments: Any, static: dict[str, Any]) -> Any:
         common, estimates = self.common(), self.estimates

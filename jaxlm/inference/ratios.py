@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxlm.execution import Batch, Estimates, estimate
 from jaxlm.execution.arrays import take
+from jaxlm.execution.streams import Stream
 from jaxlm.inference import refits, wald
 from jaxlm.inference.distributions import Test
 from jaxlm.inference.solution import Solution
@@ -56,7 +57,7 @@ def _moments(model: Regression, point: Array) -> Array:
 
 def _other_rows(*batches: Batch) -> bool:
     """Whether two single fits leave out different rows of one table, which their sums may not show."""
-    if any(one.size > 1 or one.groups or one.objective.gaps for one in batches):
+    if any(one.size > 1 or one.groups or one.objective.gaps or isinstance(one, Stream) for one in batches):
         return False
     ours, theirs = (np.asarray(one.objective.rows.usable) for one in batches)
     return ours.shape == theirs.shape and bool((ours != theirs).any())
@@ -82,7 +83,8 @@ def _require_same_rows(larger: Solution, smaller: Solution, index: np.ndarray) -
 
 def nested(larger: Solution, smaller: Solution, index: np.ndarray) -> Test:
     """Each problem of `larger` against the problem `index` of `smaller`."""
-    _require_same_rows(larger, smaller, index)
+    if larger.size:
+        _require_same_rows(larger, smaller, index)
     ours, theirs = larger.options, smaller.options
     if ours.firth != theirs.firth or (ours.firth and not set(smaller.names) <= set(larger.names)):
         raise ValueError(
@@ -102,7 +104,7 @@ def nested(larger: Solution, smaller: Solution, index: np.ndarray) -> Test:
             np.where(refits.reached(s.estimates), 2 * s.loglik, np.nan) for s in (larger, smaller)
         )
         lower = lower[index]
-    if not (df > 0).any():
+    if larger.size and not (df > 0).any():
         raise ValueError("lr_test takes the smaller model, with fewer parameters: larger.lr_test(smaller).")
     if ours.firth and smaller.names != larger.names:  # both sides need the same penalty
         dropped = ~np.isin(larger.names, smaller.names)

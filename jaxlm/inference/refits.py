@@ -8,6 +8,7 @@ import numpy as np
 from jaxlm.execution import Estimates, Task
 from jaxlm.execution.arrays import diagonals
 from jaxlm.execution.coordinates import rotate
+from jaxlm.execution.streams import Stream
 from jaxlm.objectives import Box, Firth
 from jaxlm.solvers import Status
 
@@ -25,6 +26,8 @@ def reached(estimates: Estimates) -> np.ndarray:
 def again(solution: "Solution") -> Task:
     """The task of `solution`, starting where it ended."""
     task, estimates = solution.data.task, solution.estimates
+    if isinstance(task.batch, Stream):
+        task.batch.refuse("A profile or a bootstrap")
     if task.batch.pads_rows and task.design_rows is None:  # what was aliased in one fit is so in its copies
         task = replace(task, design_rows=np.asarray(task.batch.objective.guarded().rows.usable))
     if solution.is_linear_model:  # its own start is the answer

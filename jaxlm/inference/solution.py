@@ -98,7 +98,8 @@ class Solution:
     def data(self) -> Data:
         if self._data is None:
             raise ValueError(
-                "This needs the rows of the fit, which a saved model does not hold. Fit it again."
+                "This needs the rows of the fit, which a saved model does not hold. Fit it again. "
+                "(Nor does a batch of sharded arrays: fit the problems of interest by themselves.)"
             )
         return self._data
 

@@ -1,6 +1,7 @@
 """Log-likelihood and deviance, of a fit and of its null model."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -8,9 +9,11 @@ import numpy as np
 from jax import Array
 
 from jaxlm.designs import Augmented, Constant, Dense
-from jaxlm.execution import estimate
+from jaxlm.execution import Batch, estimate
 from jaxlm.execution.arrays import Selection
+from jaxlm.execution.streams import Stream
 from jaxlm.families.likelihood import observed, precision
+from jaxlm.inference import streamed
 from jaxlm.inference.data import Data
 from jaxlm.objectives import Box, Objective, Regression
 
@@ -147,19 +150,24 @@ def _further_predictors(model: Regression, point: Array) -> list[Array]:
     return [jnp.broadcast_to(eta, model.rows.count.shape) for eta in model.predictors(point)[1:]]
 
 
-def _refitted_null(solution: "Solution") -> np.ndarray:
-    data = solution.data
-    task, model, whitening = data.task, data.model, data.context.whitening
+def _null_batch(data: Data) -> Batch:
+    if isinstance(data.batch, Stream):
+        return data.common().changed(partial(streamed.null_model, point=data.estimates.point))
+    model, whitening = data.model, data.context.whitening
     further = [np.nan_to_num(eta) for eta in data.rows(_further_predictors)] if len(model.designs) > 1 else []
     rows = model.rows._replace(offsets=(model.rows.offsets[0], *further))
     if model.gaps:  # the rows that only the design was missing in stay out
         rows = rows._replace(count=np.nan_to_num(data.rows(_counts)))
     first = Constant() if whitening is None else Dense(whitening.ones[..., None])
     null = Regression(model.likelihood, (first, *[Constant()] * len(further)), rows, gaps=model.gaps)
-    reach = np.array([[np.inf] + [0] * len(further)])
+    return replace(data.batch, objective=null)
+
+
+def _refitted_null(solution: "Solution") -> np.ndarray:
+    task, reach = solution.data.task, np.array([[np.inf] + [0] * (len(solution.slices) - 1)])
     task = replace(
         task,
-        batch=replace(task.batch, objective=null),
+        batch=_null_batch(solution.data),
         start=np.full(reach.shape, np.nan),
         box=Box(-reach, reach),
         optimizer="newton",

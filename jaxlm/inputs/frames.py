@@ -14,7 +14,8 @@ from jaxlm.tables import Frame, Matrix
 _DENSE_ENTRIES = 2**19  # up to here a dense design costs less than compiling for its factors would
 
 
-def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options) -> Inputs:
+def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options, total: int = 0) -> Inputs:
+    """For one batch of a stream, `total` is the rows of all, so that all store their designs alike."""
     rows = len(frame.usable)
     if frame.response_levels and options.family.limits != PROBABILITY and options.family.builtin:
         name, levels = next(iter(frame.response_levels.items()))
@@ -38,7 +39,11 @@ def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options) -> In
         names = frame.encoders[key].names
         if not names and not key:
             raise ValueError("The formula has no coefficient to estimate.")
-        design = Constant() if key and names == ("Intercept",) else design_of(matrix, keeps_codes and not key)
+        design = (
+            Constant()
+            if key and names == ("Intercept",)
+            else design_of(matrix, keeps_codes and not key, total or rows)
+        )
         predictors[key] = Predictor(design, names, offset=matrix.offset)
     named = {what: given for what, given in options.numbers.items() if isinstance(given, str)}
     numbers = per_row(frame.numbers, rows)
@@ -58,10 +63,10 @@ def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options) -> In
     )
 
 
-def design_of(matrix: Matrix, keeps_codes: bool) -> Design:
+def design_of(matrix: Matrix, keeps_codes: bool, total: int) -> Design:
     rows, widths = len(matrix.complete), [block.width for block in matrix.blocks]
     dummies = sum(block.width for block in matrix.blocks if block.codes is not None)
-    if not keeps_codes or dummies < 16 or rows * sum(widths) <= _DENSE_ENTRIES:
+    if not keeps_codes or dummies < 16 or total * sum(widths) <= _DENSE_ENTRIES:
         return Dense(matrix.dense())
     spans = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
     dense = [(block, span) for block, span in zip(matrix.blocks, spans, strict=True) if block.codes is None]

@@ -56,15 +56,24 @@ class Inputs:
 
 
 def solve_regression(inputs: Inputs, options: Options) -> tuple[Solution, Shape]:
-    inputs, context = _with_labels(inputs, options)
-    model, names, shape = assemble(inputs, options)
+    task, names, context, shape = task_of(inputs, options)
+    return solved(task, names, options, context), shape
+
+
+def require_expected(options: Options, model: Regression) -> None:
     if options.cov == "expected" and not has_linear_score(options.family, model.likelihood):
         raise ValueError(
             f'cov="expected" is not known for the family {options.family.name}: it needs a mean, and a score '
             "that is linear in y. The default, the observed information, always applies."
         )
+
+
+def task_of(inputs: Inputs, options: Options) -> tuple[Task, list[str], Context, Shape]:
+    inputs, context = _with_labels(inputs, options)
+    model, names, shape = assemble(inputs, options)
+    require_expected(options, model)
     size, groups = math.prod(shape), inputs.groups
-    labels = _labels(inputs, shape, names)
+    labels = labels_for(inputs, shape, names)
     model, invalid = checked(model, size, groups, options.family, labels, options.on_invalid == "raise")
     if inputs.invalid is not None and inputs.invalid.any():
         spoilt = np.ones(size, bool) if groups is None else groups.any(inputs.invalid)
@@ -90,7 +99,7 @@ def solve_regression(inputs: Inputs, options: Options) -> tuple[Solution, Shape]
         design_rows,
         invalid,
     )
-    return solved(task, names, options, context), shape
+    return task, names, context, shape
 
 
 def _with_labels(inputs: Inputs, options: Options) -> tuple[Inputs, Context]:
@@ -157,7 +166,7 @@ def per_row(numbers: Mapping[str, Any], rows: int) -> dict[str, Any]:
     return {name: as_rows(given, name, rows) for name, given in numbers.items()}
 
 
-def _labels(inputs: Inputs, shape: Shape, names: Sequence[str]) -> Labels:
+def labels_for(inputs: Inputs, shape: Shape, names: Sequence[str]) -> Labels:
     called = {what: f"{what} (column {name!r})" for what, name in inputs.column_names.items()}
     for k, one in enumerate(inputs.predictors.values()):
         called |= {f"design {k}": one.label} | {f"design {k} {j}": name for j, name in enumerate(one.names)}

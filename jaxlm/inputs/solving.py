@@ -4,11 +4,14 @@ import contextlib
 import inspect
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from jaxlm.execution import Task, estimate
+from jaxlm.execution.meshes import devices_of
+from jaxlm.execution.progress import Progress
 from jaxlm.inference import Solution
 from jaxlm.inference.context import Context
 from jaxlm.options import Options
@@ -25,7 +28,10 @@ def rules_for(options: Options, linear: bool, dtype: type = np.float64) -> Rules
 
 
 def solved(task: Task, names: Sequence[str], options: Options, context: Context) -> Solution:
-    solution = Solution.of(task, estimate(task), names, options, context)
+    if devices := devices_of(options.mesh):
+        task = replace(task, batch=replace(task.batch, device=devices[0], devices=devices))
+    with Progress(options.progress):
+        solution = Solution.of(task, estimate(task), names, options, context)
     warn_of(solution)
     return solution
 

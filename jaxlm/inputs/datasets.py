@@ -1,0 +1,90 @@
+"""From a formula and a `pyarrow.dataset` to a fitted stream."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from jaxlm.execution.meshes import devices_of
+from jaxlm.execution.progress import Progress, tracked
+from jaxlm.execution.scope import default_device
+from jaxlm.execution.streams import Block, Stream
+from jaxlm.inference import Solution
+from jaxlm.inputs.files import Files
+from jaxlm.inputs.frames import inputs_of
+from jaxlm.inputs.regression import Inputs
+from jaxlm.inputs.streams import checked_model, located, refuse_options, solve_stream
+from jaxlm.options import Options
+from jaxlm.tables import Encoders, Frame, learn_encoders, needed_columns, read_frame
+
+NAME = "a dataset"
+
+
+@dataclass
+class _Batches:
+    """A `Source` of the blocks that a formula makes of files."""
+
+    files: Files
+    formula: str
+    encoders: Encoders
+    options: Options
+    devices: tuple[Any, ...]
+    length: int
+    name: str = NAME
+    distributed: bool = False
+
+    def blocks(self) -> Iterator[Callable[[], Block]]:
+        for (batch, place), device in zip(self.files.batches(), cycle(self.devices)):
+            yield partial(self._block, batch, place, device)
+
+    def read(self, batch: Any) -> tuple[Frame, Inputs]:
+        numbers, labels = self.options.numbers, self.options.labels
+        frame = read_frame(self.formula, batch, numbers=numbers, labels=labels, encoders=self.encoders)
+        return frame, inputs_of(frame, None, self.options, self.length)
+
+    def _block(self, batch: Any, place: str, device: Any) -> Block:
+        with located(place):
+            frame, inputs = self.read(batch)
+            model = checked_model(inputs, self.options, NAME)[0]
+        return Block(
+            model, device, tuple((frame.labels[way], keys) for way, keys in frame.label_keys.items())
+        )
+
+
+def solve_dataset(
+    formula: str,
+    formulas: Mapping[str, str] | None,
+    dataset: Any,
+    options: Options,
+    context: Mapping[str, Any],
+    **refused: bool,
+) -> tuple[Solution, Frame]:
+    """The solution, and the frame of one batch, which holds what the formulas have learnt."""
+    refuse_options(options, NAME, **refused)
+    for what, given in (options.numbers | options.labels).items():
+        if not isinstance(given, str) and (np.ndim(given) or what in options.labels):
+            raise ValueError(f"For a dataset, {what} must be the name of a column, not an array.")
+    named = options.numbers, options.labels
+    files = Files(dataset, needed_columns(formula, formulas, dataset.schema.names, *named, context))
+
+    def tables() -> Any:
+        return tracked((batch for batch, _ in files.batches()), files.length, "rows", len)
+
+    with Progress(options.progress):
+        encoders = learn_encoders(formula, formulas, tables, *named, context)
+        if arrays := {v for side in encoders.sides.values() for v in side.variables} - {
+            *dataset.schema.names
+        }:
+            raise ValueError(f"For a dataset, {min(arrays)!r} must be a column, not an array.")
+        devices = devices_of(options.mesh) or (default_device(),)
+        source = _Batches(files, formula, encoders, options, devices, files.length)
+        batch, place = next(files.batches())
+        with located(place):
+            frame, inputs = source.read(batch)
+            names = checked_model(inputs, options, NAME)[1]
+        assert inputs.intercept is not None
+        stream = Stream.of(source, devices[0], options.progress)
+        return solve_stream(stream, names, options, inputs.intercept), frame

@@ -1,0 +1,111 @@
+"""Reads some columns of a `pyarrow.dataset`, pass after pass, and names the file that is at fault."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+_BATCH_ROWS = 2**15  # a block of some tens of columns then stays near the cache
+
+
+def is_dataset(table: Any) -> bool:
+    return hasattr(type(table), "get_fragments")
+
+
+class Files:
+    def __init__(self, dataset: Any, columns: Sequence[str]) -> None:
+        self._dataset, self._columns = dataset, list(columns)
+        self._stamps = self._stamped()
+        try:
+            self._fragments = list(dataset.get_fragments())
+        except ValueError:  # a filtered dataset can only be scanned whole
+            self._fragments = [dataset]
+        else:
+            self._compare_columns()
+        self.length = 0
+        for fragment in self._fragments:
+            with _reading(fragment):
+                self.length += fragment.count_rows()
+
+    def batches(self) -> Iterator[tuple[Any, str]]:
+        """Each batch of rows, and where it is from."""
+        self._check_unchanged()
+        for fragment in self._fragments:
+            first = 0
+            with _reading(fragment):
+                for batch in self._scan(fragment):
+                    if len(batch):
+                        yield batch, _name(fragment) + f", counting from its row {first:,}" * (first > 0)
+                    first += len(batch)
+        self._check_unchanged()
+
+    def _scan(self, fragment: Any) -> Iterator[Any]:
+        import pyarrow.dataset as ds
+
+        how: dict[str, Any] = {"columns": self._columns, "batch_size": _BATCH_ROWS, "fragment_readahead": 1}
+        if fragment is not self._dataset:
+            how["schema"] = self._dataset.schema
+        # Arrow reads ahead of a slow consumer without bound, unless it is given one row group at a time.
+        for part in (
+            fragment.split_by_row_group() if isinstance(fragment, ds.ParquetFileFragment) else [fragment]
+        ):
+            yield from part.to_batches(**how)
+
+    def _compare_columns(self) -> None:
+        """Arrow would read an absent column as missing values, and cast one of another type."""
+        stored = []
+        for fragment in self._fragments:
+            with _reading(fragment):
+                stored.append({field.name: field.type for field in fragment.physical_schema})
+        for name in self._columns:
+            wanted = self._dataset.schema.field(name).type
+            if not any(name in types for types in stored):  # it is in the paths, as a partition's key
+                continue
+            for fragment, types in zip(self._fragments, stored, strict=True):
+                if name not in types:
+                    raise ValueError(f"{_name(fragment)} has no column {name!r}, which other files have.")
+                if not _reads_as(types[name], wanted):
+                    raise ValueError(
+                        f"Column {name!r} is {types[name]} in {_name(fragment)}, but {wanted} in the "
+                        "dataset's schema, which by default is that of its first file."
+                    )
+
+    def _stamped(self) -> dict[str, Any]:
+        if not hasattr(self._dataset, "files"):
+            return {}
+        found = self._dataset.filesystem.get_file_info(self._dataset.files)
+        return {info.path: (info.size, info.mtime_ns) for info in found}
+
+    def _check_unchanged(self) -> None:
+        for path, stamp in self._stamped().items():
+            if stamp != self._stamps[path]:
+                raise ValueError(f"{path} has changed since this fit began, which needs it again. Fit again.")
+
+
+def _reads_as(stored: Any, wanted: Any) -> bool:
+    """Whether a cast keeps the meaning of the values, or else fails."""
+    import pyarrow as pa
+
+    def kind(one: Any) -> Any:
+        one = one.value_type if pa.types.is_dictionary(one) else one
+        if pa.types.is_integer(one) or pa.types.is_floating(one):
+            return "number"
+        return "text" if "string" in str(one) else "time" if pa.types.is_timestamp(one) else one
+
+    rounds = (
+        pa.types.is_floating(stored) and pa.types.is_floating(wanted) and stored.bit_width > wanted.bit_width
+    )
+    return pa.types.is_null(stored) or (kind(stored) == kind(wanted) and not rounds)
+
+
+def _name(fragment: Any) -> str:
+    return getattr(fragment, "path", "the dataset")
+
+
+@contextmanager
+def _reading(fragment: Any) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"Cannot read {_name(fragment)}: {error}") from error
