@@ -38,9 +38,11 @@ class Estimates(NamedTuple):
     def of(cls, found: Outcome, box: Box, basis: Basis | None = None) -> "Estimates":
         """The solver's outcome as it stands. It worked in the coordinates of `basis`."""
         coef, counted = found.coef, ~box.held
-        at_bound = counted & ((coef <= box.lower) | (coef >= box.upper))
-        status = np.where(found.status < 0, Status.NOT_CONVERGED, found.status).astype(np.int8)
-        status[(status == Status.CONVERGED) & at_bound.any(axis=1)] = Status.BOUNDARY
+        status, at_bound = found.status.astype(np.int8), np.zeros(coef.shape, bool)
+        status[status < 0] = Status.NOT_CONVERGED.value
+        if np.isfinite(box).any():
+            at_bound = counted & ((coef <= box.lower) | (coef >= box.upper))
+            status[(status == Status.CONVERGED) & at_bound.any(axis=1)] = Status.BOUNDARY
         if basis is not None:
             coef = np.where(basis.aliased, np.nan, apply(basis.transform, coef))
             counted = counted & ~basis.aliased

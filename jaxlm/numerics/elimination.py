@@ -9,8 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 
+def _by_entries(matrix: Array) -> bool:
+    """Scalar code is fastest, and a GPU keeps it in registers, but a CPU is slow to compile much of it."""
+    return len(matrix) <= 4 or jax.default_backend() != "cpu"
+
+
 def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
-    if jax.default_backend() != "cpu":
+    if _by_entries(matrix):
         found, pivots = _invert_by_entries(matrix)
         return sum(found[k] * right[k] for k in range(len(right))), pivots  # type: ignore[return-value]
     columns, place, pivots = jnp.concatenate([matrix, right[None]]), jnp.arange(len(matrix)), []
@@ -23,7 +28,7 @@ def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
 
 
 def invert(matrix: Array) -> tuple[Array, Array]:
-    if jax.default_backend() != "cpu":
+    if _by_entries(matrix):
         return _invert_by_entries(matrix)
 
     def sweep(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -38,7 +43,6 @@ def invert(matrix: Array) -> tuple[Array, Array]:
 
 
 def _invert_by_entries(matrix: Array) -> tuple[Array, Array]:
-    """The same sweeps on scalars, which a GPU keeps in registers. A CPU takes seconds to compile them."""
     span, pivots = range(len(matrix)), []
     lower = {(i, j): matrix[i, j] for i in span for j in range(i + 1)}
     for k in span:

@@ -1,5 +1,6 @@
 """When a point counts as a maximum. Every test is free of the columns' units and origins."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ class Rules(NamedTuple):
     stragglers: Any  # the share of a batch that may be left running
 
     @classmethod
+    @cache
     def of(cls, max_iter: int, tol: float | None, dtype: Any = np.float64) -> "Rules":
         tol = float(np.finfo(dtype).eps) ** 0.8 if tol is None else tol
         return cls(np.int32(max_iter), *np.array([tol, 1e-2, 0, 0], dtype))

@@ -59,7 +59,7 @@ def test_narrow_counts_on_a_device_are_checked(rng, on_device):
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_elimination_agrees_with_numpy(rng, monkeypatch, x64, backend):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    root, right = rng.normal(size=(9, 4)), rng.normal(size=4)
+    root, right = rng.normal(size=(9, 5)), rng.normal(size=5)
     matrix = root.T @ root
     solution, pivots = elimination.solve(jnp.asarray(matrix), jnp.asarray(right))
     assert_allclose(solution, np.linalg.solve(matrix, right), rtol=1e-12)
