@@ -10,7 +10,7 @@ from jaxlm._nonlinear import fit_curve, mle
 from jaxlm._pure import solve
 from jaxlm.families import Family, family
 from jaxlm.inputs.solving import FitWarning
-from jaxlm.results import Fit, compare, load
+from jaxlm.results import Fit, TestResult, compare, load
 from jaxlm.solvers import Status
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Fit",
     "FitWarning",
     "Status",
+    "TestResult",
     "closed_form",
     "compare",
     "family",

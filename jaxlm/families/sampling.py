@@ -52,8 +52,14 @@ def _negative_binomial_sample(rng: Generator, mu: ndarray, theta: ndarray) -> nd
 
 
 def _negative_binomial_cdf(y: ndarray, mu: ndarray, theta: ndarray) -> ndarray:
-    spread = _special().betaincc(np.floor(y) + 1, theta, mu / (mu + theta))
-    return np.where((y < 0) | (theta > _POISSON_LIKE), _poisson_cdf(y, mu), spread)
+    y, mu, theta = np.broadcast_arrays(y, mu, theta)
+    spread = np.asarray(_special().betainc(theta, np.floor(y) + 1, theta / (mu + theta)))
+    # Near Poisson's, that last ratio rounds towards 1. Its complement keeps the digits, but is far slower.
+    near = (theta > 1e5 * mu) & (theta <= _POISSON_LIKE)
+    spread[near] = _special().betaincc(np.floor(y[near]) + 1, theta[near], (mu / (mu + theta))[near])
+    limit = theta > _POISSON_LIKE
+    spread[limit] = _poisson_cdf(y[limit], mu[limit])
+    return np.where(y < 0, 0, spread)
 
 
 def tweedie_hooks(power: float) -> dict[str, Any]:

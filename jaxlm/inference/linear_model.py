@@ -40,7 +40,7 @@ def residual_cov(solution: Solution) -> np.ndarray:
             *([] if rows.weights is None else [rows.weights]),
         ]
         shared = all(leaf.shape[0] == 1 for leaf in leaves)
-    if not shared:
+    if not shared or not solution.size:
         raise ValueError(
             'This is for a linear model of several responses on one design, as in "y1 + y2 ~ x".'
         )
@@ -73,8 +73,8 @@ def manova(solution: Solution, tested: Hypothesis | Sequence[Term], criterion: s
     """One linear hypothesis about every response, or each term by type II."""
     if criterion not in _CRITERIA:
         raise ValueError(f"The tests of a MANOVA are {', '.join(_CRITERIA)}, not {criterion!r}.")
-    estimates, df = solution.estimates, solution.df_resid[0]
-    root = matrices.inverse_root(residual_cov(solution)[None] * df)[0]
+    estimates, between, df = solution.estimates, residual_cov(solution), solution.df_resid[0]
+    root = matrices.inverse_root(between[None] * df)[0]
     _require_plain(solution)
     if np.isnan(root).any():
         raise ValueError("The residuals are collinear, or there are more responses than degrees of freedom.")

@@ -124,6 +124,8 @@ def bootstrap(solution: "Solution", draws: int, rng: np.random.Generator, method
 def percentiles(draws: "Solution", size: int, level: float) -> np.ndarray:
     """Limits `(size, p, 2)` from the refits that reached their maximum. An infinite estimate counts."""
     coef = np.where(refits.reached(draws.estimates)[:, None], draws.estimates.coef, np.nan)
+    if not size:
+        return np.empty((0, coef.shape[1], 2))
     rising = np.sort(coef.reshape(-1, size, coef.shape[1]), axis=0).transpose(1, 2, 0)
     last, tail = np.maximum((~np.isnan(rising)).sum(axis=2, keepdims=True) - 1, 0), distributions.tail(level)
     place = last * np.array([tail, 1 - tail])

@@ -108,10 +108,11 @@ def delta(solution: "Solution", function: Callable[[Array], Array]) -> tuple[np.
     program = trace(function, jax.ShapeDtypeStruct((width,), float), "The function")
     # A function such as an average marginal effect works on all the rows that it has captured.
     entries = width * max([program.shapes.size, *(np.size(array) for array in program.captured)])
-    step = min(max(1, _ENTRIES // entries), bucket(len(coef), 1))
+    size = max(len(coef), 1)  # even an empty selection has results with shapes
+    step = min(max(1, _ENTRIES // entries), bucket(size, 1))
     parts = [
         _linearized(program, padded(coef[first : first + step], (step, width), float))
-        for first in range(0, len(coef), step)
+        for first in range(0, size, step)
     ]
     slopes, values = (np.concatenate(arrays)[: len(coef)] for arrays in zip(*parts, strict=True))
     shape = (len(coef), *program.shapes.shape)

@@ -54,10 +54,12 @@ class Base:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Self:
-        """Some of the problems, chosen as from a NumPy array: by integer, slice, mask or index array."""
+        """Some of the problems, chosen as from a NumPy array. Text chooses a group or response by name."""
         if not self.shape:
             raise TypeError("A single fit cannot be indexed. For a coefficient, use fit.params[name].")
         size = self._solution.size
+        if isinstance(key, str):
+            key = self._place_of(key)
         if isinstance(key, int) and len(self.shape) == 1:  # so that iterating is not quadratic
             if not -size <= key < size:
                 raise IndexError(f"There is no problem {key} in a batch of {size:,}.")
@@ -68,6 +70,13 @@ class Base:
             return type(self)(
                 self._solution.select(index.ravel()), index.shape, self._origin.select(index.ravel())
             )
+
+    def _place_of(self, name: str) -> int:
+        labels = list(self._origin.labels().values())
+        places = np.flatnonzero(len(labels) == 1 and labels[0].astype(object) == name)
+        if len(self.shape) > 1 or not len(places):
+            raise KeyError(f"No one problem is named {name!r}. For a coefficient, use fit.params[name].")
+        return int(places[0])
 
     def _shaped(self, values: np.ndarray) -> Any:
         """A copy of a flat array with the batch's axes in place of its first; a scalar if none is left."""

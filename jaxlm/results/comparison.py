@@ -6,10 +6,10 @@ import numpy as np
 
 from jaxlm.execution import precise
 from jaxlm.results.fit import Fit
-from jaxlm.results.report import Report, Summary, number
+from jaxlm.results.report import Report, Summary, number, statistic
 from jaxlm.results.summaries import title
 
-_STATISTICS = {"loglik": "Log-likelihood", "aic": "AIC", "bic": "BIC", "deviance": "Deviance"}
+_LABELS = {"nobs": "Rows", "loglik": "Log-likelihood", "aic": "AIC", "bic": "BIC", "deviance": "Deviance"}
 
 
 def compare(*fits: Fit, labels: Sequence[str] | None = None) -> Summary:
@@ -26,7 +26,7 @@ def compare(*fits: Fit, labels: Sequence[str] | None = None) -> Summary:
         table += [[name, *(cells.get(name, "") for cells in section)] for name in names] + [
             [""] * len(table[0])
         ]
-    heading = [f"{label} {title(fit)}" for label, fit in zip(labels, fits, strict=True)]
+    heading = [f"{label}: {title(fit)}" for label, fit in zip(labels, fits, strict=True)]
     differ = len({cells.get("Rows") for _, cells in columns}) > 1
     notes = ["The fits used different numbers of rows, so their likelihoods cannot be compared."] * differ
     return Summary.of(Report(heading, table[:-1], notes=notes))
@@ -38,8 +38,7 @@ def _column(fit: Fit) -> tuple[dict[str, str], dict[str, str]]:
         for name, coef, se in zip(fit.names, fit.coef, fit.se, strict=True)
     }
     with precise():
-        values = {label: getattr(fit, name) for name, label in _STATISTICS.items() if fit._solution.has(name)}
-        if fit._solution.is_linear_model:
-            values["R²"] = fit.r2
-    statistics = {label: number(v) for label, v in {"Rows": fit.nobs, **values}.items() if not np.isnan(v)}
+        labels = _LABELS | ({"r2": "R²"} if fit._solution.is_linear_model else {})
+        values = {name: getattr(fit, name) for name in labels if name == "nobs" or fit._solution.has(name)}
+    statistics = {labels[name]: statistic(name, v) for name, v in values.items() if not np.isnan(v)}
     return estimates, {"Status": fit.status, **statistics}

@@ -36,7 +36,7 @@ class TestResult:
     def tidy(self, adjust: str | None = None) -> Any:
         """A row for each problem and term.
 
-        `adjust` ("fdr" or "holm") adds `adjusted`, across the problems or else across one fit's terms.
+        `adjust` ("fdr" or "holm") adds `pvalue_adjusted`: across the problems, or across one fit's terms.
         """
         return make_table(self._columns(adjust), self._kind)
 
@@ -49,7 +49,7 @@ class TestResult:
                 own[name] = np.ravel(values)
         if adjust is not None:
             pvalues = own["pvalue"].reshape(-1, each) if self._keys else own["pvalue"]
-            own["adjusted"] = distributions.adjust(pvalues, adjust).ravel()
+            own["pvalue_adjusted"] = distributions.adjust(pvalues, adjust).ravel()
         return {f"{name}_" if name in own else name: keys for name, keys in columns.items()} | own
 
     def __repr__(self) -> str:

@@ -50,10 +50,11 @@ class Reader:
         shape = self.shape
         designs = {k: self._design(k) for k in predictors}
         values = {name: self._response() if name == "y" else self._numbers(name) for name in inputs}
-        owners = self._owners() if self.origin.groups is not None and shape else None
+        grouped = self.origin.groups is not None and shape and self.solution.size
+        owners = self._owners() if grouped else None
         if owners is not None and any(self.shapes.values()):
             raise ValueError("Under by=, each per-row input must have one value for each row.")
-        whole = () if owners is not None else batch_shape({"the fit": shape, **self.shapes})
+        whole = () if owners is not None else self._batch_shape()
         solution = self.solution
         if owners is None and whole != shape:
             solution = solution.select(
@@ -72,6 +73,11 @@ class Reader:
 
         designs = {k: flat_design(design) for k, design in designs.items()}
         return NewRows(solution, designs, self.complete[None], owners, jax.tree.map(flat, values)), whole
+
+    def _batch_shape(self) -> Shape:
+        if not self.solution.size:  # a selection may be empty, though inputs may not
+            return np.broadcast_shapes(self.shape, *self.shapes.values())
+        return batch_shape({"the fit": self.shape, **self.shapes})
 
     def _length(self) -> int:
         if self.is_table or (self.origin.entry == "fit_curve" and hasattr(self.new, "columns")):

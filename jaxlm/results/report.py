@@ -84,6 +84,11 @@ def number(value: Any, digits: int = 5) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:,.{digits}g}"
 
 
+def statistic(name: str, value: Any) -> str:
+    """Likelihoods are compared by their differences, so they keep two decimals however large they are."""
+    return f"{value:,.2f}" if name in ("loglik", "aic", "bic") and abs(value) < 1e12 else number(value)
+
+
 def aligned(values: np.ndarray, digits: int = 4) -> list[str]:
     """Numbers with the same decimals, enough for the smallest. One far from the rest gets an exponent."""
     sizes = np.abs(values)

@@ -12,7 +12,7 @@ from jaxlm.inference.rowwise import apply_link
 from jaxlm.results.base import Base
 from jaxlm.results.members import STATUS
 from jaxlm.results.notes import notes
-from jaxlm.results.report import Report, aligned, counted, listed, number, probability
+from jaxlm.results.report import Report, aligned, counted, listed, number, probability, statistic
 
 _MOST_TERMS = 20  # in a digest
 
@@ -79,7 +79,8 @@ def _single(fit: Base) -> Report:
         [probability(p) for p in solution.pvalue[0]],
     ]
     table = [["", "Estimate", "Std. error", letter, f"P(>|{letter}|)"], *zip(*columns, strict=True)]
-    heading = _heading(fit) + [f"Problem: {key}" for key in _keys(fit, np.zeros(1, int)) if key]
+    (key,) = _keys(fit, np.zeros(1, int))
+    heading = _heading(fit) + [f"Problem: {key.removeprefix('problem=')}"] * bool(key)
     statistics, remarks = [_rows(solution)], list(notes(solution))
     try:
         statistics += _statistics(solution)
@@ -100,8 +101,8 @@ def _rows(solution: Solution) -> str:
 
 def _statistics(solution: Solution) -> Iterator[str]:
     def line(**labels: str) -> list[str]:
-        values = {label: getattr(solution, name)[0] for name, label in labels.items() if solution.has(name)}
-        shown = [f"{label}: {number(value)}" for label, value in values.items() if not np.isnan(value)]
+        values = {name: getattr(solution, name)[0] for name in labels if solution.has(name)}
+        shown = [f"{labels[name]}: {statistic(name, v)}" for name, v in values.items() if not np.isnan(v)]
         return [",  ".join(shown)] if shown else []
 
     df = f"on {number(solution.df_resid[0])} degrees of freedom"

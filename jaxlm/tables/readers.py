@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import replace
 from typing import Any
 
@@ -126,8 +127,8 @@ def _from_objects(values: NDArray[Any], name: str) -> Column:
 
 
 def _text(name: str, codes: NDArray[Any], typed: list[str]) -> Labels:
-    """Sorted levels. Spaces around a label mean nothing, and a blank is missing."""
-    stripped = [value.strip() for value in typed]
+    """Sorted levels. Spaces around a label and its accents' encoding mean nothing. A blank is missing."""
+    stripped = [unicodedata.normalize("NFC", value.strip()) for value in typed]
     index = {level: i for i, level in enumerate(sorted(set(stripped) - {""}))}
     recode = np.array([*(index.get(value, -1) for value in stripped), -1], np.int32)
     return Labels(name, recode.take(codes), np.array(list(index), object), typed=tuple(typed))

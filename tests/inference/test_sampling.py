@@ -47,6 +47,14 @@ def test_hooks_follow_the_distribution(rng, name, expected):
         assert_allclose(call(family.cdf, 50, y=at), exact, rtol=1e-9)
 
 
+@pytest.mark.parametrize("theta", [1e12, 1e20, np.inf])
+def test_a_negative_binomial_keeps_its_digits_near_poissons(theta):
+    y = np.arange(-1.0, 20)
+    with np.errstate(invalid="ignore"):
+        found = find_family("negative_binomial").cdf(y=y, mu=7.3, theta=theta)
+    assert_allclose(found, stats.poisson(7.3).cdf(y), rtol=1e-9)
+
+
 def test_tweedie_draws_have_its_variance(rng):
     y = call(find_family("tweedie", power=1.4).sample, 40_000, rng=rng)
     assert_allclose([y.mean(), y.var()], [0.4, 0.25 * 0.4**1.4], rtol=0.04)

@@ -39,12 +39,31 @@ def test_a_batch_is_indexed_like_an_array(grouped, key):
     assert_array_equal(grouped[key].groups, np.array(list("abc"))[key])
 
 
+def test_text_chooses_a_group_or_response(grouped, table):
+    assert_array_equal(grouped[::-1]["c"].coef, grouped.coef[2])
+    assert jaxlm.fit("y + z ~ x", table)["z"].groups == "z"
+    with pytest.raises(KeyError, match=r"fit\.params"):
+        grouped["x"]
+
+
 def test_iteration_and_an_empty_choice(grouped):
     assert [one.groups for one in grouped] == list("abc")
     with pytest.raises(IndexError):
         grouped[3]
     none = grouped[~grouped.converged]
     assert not none and len(none.tidy()) == len(none.glance()) == 0 and "0 fits" in str(none)
+
+
+def test_an_empty_choice_has_empty_results(table):
+    none = jaxlm.fit("y + z ~ x", table)[np.zeros(2, bool)]
+    assert none.predict(table).shape == none.fitted.shape == (0, 60)
+    assert none.predict_interval(table, kind="observation").shape == (0, 60, 2)
+    assert none.confint(method="bootstrap", draws=3).shape == (0, 2, 2)
+    assert none.evaluate(table).loglik.shape == (0,)
+    for test in (none.lr_test(none), none.derived(lambda b: b["x"] ** 2), none.anova()):
+        assert len(test.tidy(adjust="fdr")) == 0
+    with pytest.raises(ValueError, match="several responses"):
+        none.manova()
 
 
 def test_keys_of_several_columns_responses_and_axes(table):

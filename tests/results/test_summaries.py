@@ -4,7 +4,7 @@ import statsmodels.formula.api as smf
 from helpers import troubled
 
 import jaxlm
-from jaxlm.results.report import aligned, number, probability
+from jaxlm.results.report import aligned, number, probability, statistic
 
 
 def words(fit):
@@ -26,6 +26,7 @@ def test_digits():
     assert aligned(np.array([1.5, 2e-12, -np.inf, 0])) == ["1.500", "2.000e-12", "-inf", "0.000"]
     assert [probability(p) for p in (0.04321, 1.234e-200, 0)] == ["0.0432", "1.23e-200", "<1e-300"]
     assert [number(value) for value in (1234567, 0.000123456, -0.0)] == ["1,234,567", "0.00012346", "0"]
+    assert statistic("aic", 123456.789) == "123,456.79"
 
 
 @pytest.mark.parametrize(

@@ -190,3 +190,8 @@ def test_tables_come_back_in_their_kind(kind, cls):
 def test_importing_the_layer_loads_no_table_library():
     code = "import sys, jaxlm.tables; assert not {'pandas', 'formulaic', 'narwhals'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_an_accent_is_one_level_however_it_is_encoded():
+    frame = read_frame("y ~ g", {"y": Y, "g": ["Bern", "Gen\u00e8ve", "Gene\u0300ve", "Bern"]})
+    assert frame.encoders[""].names == ("Intercept", "g[T.Gen\u00e8ve]")
