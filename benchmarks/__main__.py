@@ -11,13 +11,13 @@ from .peers import r
 from .race import race
 from .units import duration, size
 from .verdicts import FAILURES, Row, judge
-from .workloads import CPU, GPU
+from .workloads import CPU, GPU, LONG
 
 LINE = "{:20}{:>9}{:>9}{:>9}  {:26}{:>9}{:>8}{:>8}  {:10}{}"
 
 
 def main() -> None:
-    known = CPU | GPU
+    known = CPU | LONG | GPU
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"workloads, or their first words: {', '.join(known)}")
     parser.add_argument("--scale", type=float, default=1.0, help="multiply the problems or rows by this")
@@ -44,7 +44,7 @@ def main() -> None:
     print(LINE.format("workload", "jaxlm", "first", "memory", "against", "time", "ratio", "target", "", ""))
     failed = []
     for name in names:
-        record = isolated(race, known[name], args.scale, args.only_jaxlm)
+        record = isolated(race, known[name], args.scale, args.only_jaxlm, limit=1800 if name in LONG else 600)
         rows = list(judge(record))
         show(name, record, rows)
         if any(row.verdict in FAILURES for row in rows):

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import tempfile
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -18,7 +19,8 @@ def isolated(function: Callable[..., dict[str, Any]], *args: Any, limit: float =
 
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_reply, args=(sender, function, args))
+    folder = tempfile.TemporaryDirectory(prefix="jaxlm-benchmark-")  # a killed child cannot tidy up
+    child = context.Process(target=_reply, args=(sender, folder.name, function, args))
     child.start()
     sender.close()
     try:
@@ -29,9 +31,11 @@ def isolated(function: Callable[..., dict[str, Any]], *args: Any, limit: float =
     finally:
         child.kill()
         child.join()
+        folder.cleanup()
 
 
-def _reply(sender: Connection, function: Callable[..., dict[str, Any]], args: tuple) -> None:
+def _reply(sender: Connection, folder: str, function: Callable[..., dict[str, Any]], args: tuple) -> None:
+    tempfile.tempdir = folder
     try:
         sender.send(function(*args))
     except Exception as error:

@@ -51,12 +51,12 @@ def watch_memory(where: str | None = "host") -> Callable[[], int | None]:
         with suppress(OSError, AttributeError):  # needs Linux and glibc
             ctypes.CDLL("libc.so.6").malloc_trim(0)  # reuse of freed pages would go unseen
             Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-            held = _resident("VmRSS")
-            return lambda: max(0, _resident("VmHWM") - held)
+            held = resident("VmRSS")
+            return lambda: max(0, resident("VmHWM") - held)
     return lambda: None
 
 
-def _resident(field: str) -> int:
+def resident(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .units import duration, times
+from .units import duration, size, times
 
 FAILURES = ("MISSED", "DISAGREES", "ERROR")
 
@@ -29,6 +29,9 @@ def judge(record: dict[str, Any]) -> Iterator[Row]:
     if limit := record["first_call_limit"]:
         ratio = limit / record["first"]
         yield Row("first-call limit", duration(limit), ratio, 1, "met" if ratio >= 1 else "MISSED")
+    if memory := record.get("resident"):
+        ratio, note = memory["limit"] / memory["peak"], f"the process peaked at {size(memory['peak'])}"
+        yield Row("memory limit", size(memory["limit"]), ratio, 1, "met" if ratio >= 1 else "MISSED", note)
     for name, peer in record["peers"].items():
         if "skipped" in peer:
             yield Row(name, verdict="skipped", note=peer["skipped"])

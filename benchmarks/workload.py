@@ -39,6 +39,8 @@ class Workload:
     floor: "Floor | None" = None
     first_call_limit: float | None = None  # seconds
     memory: str | None = "host"  # where the peak is measured: "host", "device" or not at all
+    memory_limit: float | None = None  # bytes, for the whole process
+    repeats: int = 5
 
 
 class Floor(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ..workload import Workload
-from . import batches, custom, gpu, inference, small, tables
+from . import batches, custom, gpu, inference, small, streams, tables
 
 CPU: dict[str, Callable[[float], Workload]] = {
     "many-poisson": batches.many_poisson,
@@ -28,6 +28,9 @@ CPU: dict[str, Callable[[float], Workload]] = {
     "profile": inference.profile,
     "bootstrap": inference.bootstrap,
 }
+
+# These take minutes, so they run only when named.
+LONG: dict[str, Callable[[float], Workload]] = {"parquet": streams.parquet}
 
 GPU: dict[str, Callable[[float], Workload]] = {
     f"gpu-{name}{suffix}": partial(build, name)
