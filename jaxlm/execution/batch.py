@@ -206,4 +206,4 @@ class Batch:
                 out = [np.empty((m, *a.shape[1:]), a.dtype) for m, a in zip(sizes, leaves, strict=True)]
             for whole, leaf in zip(out, leaves, strict=True):
                 whole[as_slice(chunk.index) if len(whole) > 1 else 0] = leaf[: len(chunk.index)]
-        return structure.unflatten(out)
+        return jax.tree.unflatten(structure, out)

@@ -1,6 +1,6 @@
 """The rank of a design, and coordinates in which it is well conditioned. All in batch, on the host."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,9 @@ _BLOCK = 2**18  # entries worked on at once
 class Roles(NamedTuple):
     """What is known of each column beforehand: `(problems, p)` masks."""
 
-    dropped: np.ndarray  # already found aliased
-    fixed: np.ndarray  # its coefficient is known, so it is never aliased
-    kept: np.ndarray  # its coefficient must stay a coordinate of its own: fixed, bounded or started by name
+    dropped: Any  # already found aliased
+    fixed: Any  # its coefficient is known, so it is never aliased
+    kept: Any  # its coefficient must stay a coordinate of its own: fixed, bounded or started by name
 
 
 class Basis(NamedTuple):
@@ -37,12 +37,12 @@ class Basis(NamedTuple):
 def triangle(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """R with RᵀR = XᵀWX, by Householder's QR on blocks of rows."""
     n, p = X.shape[-2:]
-    step, found = max(_BLOCK // max(p, 1), 4 * p), None
+    step = max(_BLOCK // max(p, 1), 4 * p)
+    found: Any = None
     for first in range(0, n, step):
         root = np.sqrt(weights[:, first : first + step, None], dtype=np.float64)
         block = np.where(root > 0, X[:, first : first + step], 0) * root
         found = np.linalg.qr(block if found is None else np.concatenate([found, block], axis=1), mode="r")
-    assert found is not None
     return found
 
 
@@ -72,7 +72,7 @@ def _orthogonalize(R: np.ndarray, roles: Roles, tolerance: float) -> Basis:
     # Kept columns come last and are never subtracted from others, which leaves their coefficients alone.
     for last in (False, True):
         turn = np.broadcast_to((roles.kept == last) & ~roles.dropped, (count, p))
-        for j in np.flatnonzero(turn.any(axis=0)):
+        for j in np.flatnonzero(turn.any(axis=0)).tolist():
             rest, recipe, known = R[:, :, j], np.eye(1, p, j), p if last else j
             for _ in range(2):  # the second pass removes what rounding left of the first
                 share = apply(units[:, :known], rest)

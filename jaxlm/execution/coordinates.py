@@ -59,7 +59,7 @@ def rotate(model: Regression, transform: np.ndarray) -> Regression:
     )
 
 
-def _rotate(design: Any, transform: np.ndarray, like: np.ndarray) -> Linear:
+def _rotate(design: Any, transform: np.ndarray, like: np.ndarray) -> Any:
     def confined_to(part: Any) -> bool:
         outside = transform - np.eye(design.width)
         outside[:, np.asarray(part, int)[:, None], part] = 0
@@ -169,6 +169,6 @@ def to_working(basis: Basis, coef: np.ndarray) -> np.ndarray:
     return np.where(missing, np.nan, np.where(missing.any(axis=1, keepdims=True), known, z))
 
 
-def holding(box: Box, columns: np.ndarray) -> Box:
+def holding(box: Box, columns: Any) -> Box:
     """`box` with these coefficients held at 0."""
     return Box(*(np.where(columns, 0, bound) for bound in box))

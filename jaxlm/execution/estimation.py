@@ -58,7 +58,7 @@ def estimate(task: Task) -> Estimates:
             1 if careful.stays_coded(batch) else _CAREFUL_ENTRIES
         ):
             index = suspects[index]
-            case = careful.Case.of(task, model, index, basis, alone=batch.size == 1 and not batch.groups)
+            case = careful.Case.of(task, model, index, basis, suspects.size)
             collector.replace(index, careful.settle(case, take(found, index), basis, refines))
         estimates = collector.estimates()
     return _mark_invalid(estimates, task)
@@ -74,7 +74,9 @@ def _shared_basis(task: Task) -> Basis | None:
     if batch.size == 1 and not batch.groups and task.design_rows is None:
         return None
     each = roles_of(task.box, task.start, np.zeros_like(task.box.held))
-    roles = Roles(each.dropped[:1], each.fixed.all(axis=0)[None], each.kept.any(axis=0)[None])
+    roles = Roles(
+        each.dropped[:1], each.fixed.all(axis=0, keepdims=True), each.kept.any(axis=0, keepdims=True)
+    )
     rows = np.ones((1, batch.length), bool) if task.design_rows is None else task.design_rows
     return shared_basis(batch, rows, roles, task.precision)
 

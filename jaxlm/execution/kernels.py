@@ -21,7 +21,7 @@ class Effort(NamedTuple):
     serial: bool  # chunks run side by side, so XLA's own threads would only get in each other's way
 
     def options(self) -> dict[str, Any]:
-        wanted = {"xla_cpu_prefer_vector_width": 512} | (_QUICK if self.quick else {})
+        wanted: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} | (_QUICK if self.quick else {})
         wanted |= _SERIAL if self.serial else {}
         return {name: value for name, value in wanted.items() if _is_known(name, value)}
 

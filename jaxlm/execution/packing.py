@@ -17,7 +17,7 @@ from jaxlm.objectives import Regression
 
 
 class Chunk(NamedTuple):
-    index: np.ndarray  # its problems, in increasing order
+    index: np.ndarray  # type: ignore[assignment]  # its problems, in increasing order
     lanes: int  # how many it is padded to
     length: int  # how many rows it is padded to
     rows: slice | None = None  # its block of a tall problem

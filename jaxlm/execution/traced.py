@@ -85,13 +85,14 @@ def _solve(
     status = jnp.where(invalid, Status.INVALID_DATA, status).astype(jnp.int32)
 
     likelihood, etas = model.likelihood, model.predictors(coef)
-    dispersion = estimated = settings.dispersion
+    dispersion: Any = settings.dispersion
+    estimated = dispersion
     if isinstance(dispersion, str):
         pearson = found.spread if likelihood.has_dispersion else model.pearson(etas)[0]
         df = found.nobs - (0 if dispersion == "mle" else (~box.held[model.slices[0]]).sum())
         dispersion = pearson / jnp.where(df > 0, df, jnp.nan)
         estimated = model.deviance_rows(etas).sum() / model.size() if likelihood.has_dispersion else 1
-    loglik = model.loglik_rows(coef, estimated).sum() * (1 if settings.has_density else jnp.nan)  # type: ignore[arg-type]
+    loglik = model.loglik_rows(coef, estimated).sum() * (1 if settings.has_density else jnp.nan)
 
     cov = found.cov * dispersion
     if transform is not None:

@@ -23,7 +23,7 @@ class Widened:
             return None
         if not all(isinstance(design, Dense | Constant) for design in model.designs):
             return None
-        designs, positions, first = [], [], 0
+        designs, positions, first = [], list[int](), 0
         for design in model.designs:
             positions += range(first, first + design.width)
             if isinstance(design, Dense):

@@ -23,7 +23,7 @@ def as_numbers(given: Any, what: str) -> Any:
         raise ValueError(f"{what} must be numbers. A column's name, such as {given!r}, needs jaxlm.fit.")
     try:
         if isinstance(given, np.ma.MaskedArray):
-            return given.astype(np.float64).filled(np.nan)
+            return np.ma.filled(given.astype(np.float64), np.nan)
         if hasattr(given, "isna") and np.asarray(given).dtype == object:  # pandas' nullable types
             return given.astype("Float64").to_numpy(np.float64, na_value=np.nan, copy=True)
         array = np.asarray(given.toarray() if hasattr(given, "toarray") else given)

@@ -6,6 +6,7 @@ from functools import partial, reduce
 from operator import or_
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxlm.execution import Segments
@@ -136,21 +137,20 @@ def _faults(model: Regression, family: Family, spotless_designs: bool) -> Iterat
 def _refusal(
     what: str, values: np.ndarray, bad: np.ndarray, fault: str, first: int, labels: Labels
 ) -> ValueError:
-    i, row = np.unravel_index(bad.argmax(), bad.shape)
+    i, row = divmod(int(bad.argmax()), bad.shape[1])
     value, name = values[min(i, len(values) - 1), row], labels.inputs.get(what, what)
     if what == "y":
-        name = labels.response(first + int(i))
+        name = labels.response(first + i)
     elif value.ndim:
         column = int(np.isinf(value).argmax())
         value, name = value[column], f"{name} (column {labels.inputs.get(f'{what} {column}', column)!r})"
-    problem = labels.problem(first + int(i)) if len(values) > 1 or first else ""
+    problem = labels.problem(first + i) if len(values) > 1 or first else ""
     return ValueError(f"{name} is {float(value):g} in row {row}{problem}, {fault}.")
 
 
 def _without_gaps(model: Regression, spotless: Mapping[int, bool]) -> Regression:
     """Gaps that all problems share are closed here, once. Others are left to each chunk."""
-    dirty: list[Any] = []
-    model.map_numbers(lambda leaf: spotless[id(leaf)] or dirty.append(leaf))
+    dirty = [leaf for leaf in jax.tree.leaves(model) if not spotless.get(id(leaf), True)]
     if not dirty or any(leaf.shape[0] > 1 or not isinstance(leaf, np.ndarray) for leaf in dirty):
         return replace(model, gaps=bool(dirty))
     keep = shared_rows(model)

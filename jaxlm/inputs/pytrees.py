@@ -42,7 +42,7 @@ class Batched:
             raise ValueError(f"The axes {axes!r} do not match the structure of {what}: {error}") from None
         axis_at = dict(jax.tree.leaves_with_path(marks))
         leaves, structure = jax.tree.flatten_with_path(in_written_order(tree))
-        constants, arrays, shapes = {}, [], {}
+        constants, arrays, shapes = {}, [], dict[str, Shape]()
         for position, (path, leaf) in enumerate(leaves):
             name, axis = what + jax.tree_util.keystr(path), axis_at.get(path)
             if is_constant(leaf) and axis is None:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class FitWarning(UserWarning):
     """Some problems did not converge, or have aliased columns. `Fit.status` says which."""
 
 
-def rules_for(options: Options, linear: bool, dtype: type = np.float64) -> Rules:
+def rules_for(options: Options, linear: bool, dtype: Any = np.float64) -> Rules:
     usual = 10_000 if options.optimizer != "newton" else 100 if linear else 2000
     return Rules.of(options.max_iter or usual, options.tol, dtype)
 

@@ -16,8 +16,8 @@ def _by_entries(matrix: Array) -> bool:
 
 def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
     if _by_entries(matrix):
-        found, pivots = _invert_by_entries(matrix)
-        return sum(found[k] * right[k] for k in range(len(right))), pivots  # type: ignore[return-value]
+        found, last = _invert_by_entries(matrix)
+        return sum((found[k] * right[k] for k in range(len(right))), jnp.zeros_like(right)), last
     columns, place, pivots = jnp.concatenate([matrix, right[None]]), jnp.arange(len(matrix)), []
     for k in range(len(matrix)):
         pivots.append(columns[0, k])

@@ -17,7 +17,7 @@ class _Written(OrderedDict[Any, Any]):
 jax.tree_util.register_pytree_with_keys(
     _Written,
     lambda node: ([(jax.tree_util.DictKey(key), value) for key, value in node.items()], tuple(node)),
-    lambda keys, values: dict(zip(keys, values, strict=True)),
+    lambda keys, values: dict(zip(keys, values, strict=True)),  # type: ignore[arg-type, return-value]
 )
 
 

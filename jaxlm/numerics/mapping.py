@@ -31,7 +31,7 @@ def per_problem(function: Callable[..., Any], *arguments: Any, out_axes: Any = 0
     leaves = [leaf[0] if axis is None else leaf for leaf, axis in zip(leaves, axes, strict=True)]
 
     def on_leaves(leaves: list[Any]) -> Any:
-        return function(*structure.unflatten(leaves))
+        return function(*jax.tree.unflatten(structure, leaves))
 
     if 0 not in axes:  # one problem traces and compiles faster without `vmap`
         return shared(on_leaves(leaves))

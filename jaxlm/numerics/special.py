@@ -1,6 +1,7 @@
 """Log-scale functions whose values and automatic derivatives both keep their digits in the tails."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -50,7 +51,7 @@ def log1m_exp(x: Array) -> Array:
 def log_gamma(x: Array) -> Array:
     """log Γ(x) for x > 0, with derivatives that cost a tenth of `gammaln`'s."""
     moved = x + _shift(x)
-    recurrence = math.prod((x + k) * (1 / moved) for k in range(_shift(x)))
+    recurrence: Any = math.prod((x + k) * (1 / moved) for k in range(_shift(x)))
     stirling = (x - 0.5) * log(moved) - moved + _HALF_LOG_2PI + _stirling_remainder(moved)
     return stirling - log(recurrence)
 
@@ -62,7 +63,7 @@ def log_rising(base: Array, count: Array | float) -> Array:
     """
     shift = _shift(base)
     moved = base + shift
-    recurrence = math.prod(1 + count * (1 / (base + k)) for k in range(shift))
+    recurrence: Any = math.prod(1 + count * (1 / (base + k)) for k in range(shift))
     stirling = (moved + count - 0.5) * log1p(count * (1 / moved)) - count
     remainder = _stirling_remainder(moved + count) - _stirling_remainder(moved)
     return stirling + remainder + count * log1p(shift / base) - log(recurrence)

@@ -47,7 +47,7 @@ def descend(
         return jnp.where(jnp.isfinite(at.value), (first.value - at.value) / size, jnp.inf), slope
 
     @loss.defjvp
-    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    def loss_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
         value, slope = loss_and_slope(*primals)
         return value, slope @ tangents[0]
 

@@ -55,17 +55,19 @@ class Case:
     given: np.ndarray  # the null vectors of the designs as given, whose later columns are dropped
     task: "Task" = field(metadata={"static": True})
     alone: bool = field(metadata={"static": True})  # whether every dependence counts as given
+    few: bool = field(metadata={"static": True})  # whether compiling would outlast the work
 
     @classmethod
-    def of(cls, task: "Task", model: Regression, index: np.ndarray, shared: Basis, alone: bool) -> "Case":
+    def of(cls, task: "Task", model: Regression, index: np.ndarray, shared: Basis, suspects: int) -> "Case":
         model = model.map_numbers(lambda leaf: np.asarray(leaf, np.float64))
         design_rows, clean = model.design_rows(), model.guarded()
         like = np.ones((1, model.rows.count.shape[1]))
-        designs = tuple(d if isinstance(d, Coded) else Dense(d.matrix(like)) for d in clean.designs)
+        designs = tuple(d if isinstance(d, Coded) else Dense(d.matrix(like)) for d in clean.designs)  # type: ignore[attr-defined]
         count = np.broadcast_to(clean.rows.count, (len(index), like.size))
         clean = replace(clean, designs=designs, rows=clean.rows._replace(count=count), gaps=False)
         start, box = take((task.start, task.box), index)
-        case = cls(clean, start, box, shared.null, task, alone)
+        alone = task.batch.size == 1 and not task.batch.groups
+        case = cls(clean, start, box, shared.null, task, alone, few=suspects * like.size <= 2**17)
         stacked = any(leaf.shape[0] > 1 for d in task.batch.objective.designs for leaf in d.arrays())
         if stacked and not alone:
             case = replace(case, given=case.given + case.analyse([design_rows] * len(designs)).null)
@@ -87,7 +89,8 @@ class Case:
 
     def batch(self, model: Regression) -> Batch:
         whole = self.task.batch
-        return Batch(model, self.size, whole.device, peers=max(whole.size, whole.peers) * (self.size > 1))
+        peers = max(whole.size, whole.peers) * (self.size > 1)
+        return Batch(model, self.size, whole.device, peers=peers, brief=self.few)
 
     def times(self, k: int, coef: np.ndarray) -> np.ndarray:
         """Predictor k's design times its part of `coef`."""
@@ -159,8 +162,8 @@ class Case:
 
     def optimize(self, model: Regression, start: np.ndarray, box: Box, rules: Rules) -> Outcome:
         # With every argument batched, all remedies share one compiled program.
-        each = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (self.size, model.width)), (start, box))
-        return optimize(self.batch(model), *each, rules, self.task.optimizer, one_program=True)
+        start, box = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (self.size, model.width)), (start, box))
+        return optimize(self.batch(model), start, box, rules, self.task.optimizer, one_program=True)
 
     def refit(self, attempt: Attempt, start: np.ndarray, rules: Rules, weights: Any = None) -> Attempt:
         """Fit the rows that are not at a limit."""
@@ -177,7 +180,8 @@ def on_some(
     index = np.flatnonzero(mask)
     if not index.size:
         return attempt
-    some = (case, attempt, *more) if index.size == case.size else take((case, attempt, *more), index)
+    index = index.repeat(2) if index.size == 1 < case.size else index  # one alone would compile anew
+    some = (case, attempt, *more) if mask.all() else take((case, attempt, *more), index)
     return put(attempt, index, remedy(*some), case.size)
 
 
