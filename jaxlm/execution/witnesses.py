@@ -44,7 +44,7 @@ def estimate_stream(task: "Task", in_memory: Callable[["Task"], Estimates]) -> E
             break
         stream = replace(stream, objective=stacked([stream.objective, witnesses]))
     found = _finished(replace(task, batch=stream), guess)
-    return found if settled else found._replace(status=np.int8([Status.NOT_CONVERGED]))
+    return found if settled else found._replace(status=np.full(1, Status.NOT_CONVERGED, np.int8))
 
 
 def _for_stream(guess: Estimates, model: Regression) -> Estimates:

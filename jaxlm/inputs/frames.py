@@ -66,6 +66,8 @@ def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options, total
 def design_of(matrix: Matrix, keeps_codes: bool, total: int) -> Design:
     rows, widths = len(matrix.complete), [block.width for block in matrix.blocks]
     dummies = sum(block.width for block in matrix.blocks if block.codes is not None)
+    if len(widths) == 1 and not dummies:
+        return Dense(matrix.blocks[0].values)
     if not keeps_codes or dummies < 16 or total * sum(widths) <= _DENSE_ENTRIES:
         return Dense(matrix.dense())
     spans = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
