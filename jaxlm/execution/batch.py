@@ -57,6 +57,15 @@ class Batch:
         problems = 1 if self.groups else max(self.size, self.peers)
         return problems * self.length * self.row_entries <= chunks.SMALL
 
+    @property
+    def compiles_quickly(self) -> bool:
+        """Whether a slower program would be done before a faster one is compiled."""
+        if self.is_small or self.brief:
+            return True
+        # With one predictor little of the time is in compiled loops. Groups compile once for each length.
+        simple = self.pads_rows and len(self.objective.designs) == 1
+        return simple and bool(self.groups or max(self.size, self.peers) * self.length <= chunks.SMALL)
+
     @cached_property
     def is_tall(self) -> bool:
         """Whether each problem is read in blocks of rows, rather than several problems at once."""
@@ -74,9 +83,8 @@ class Batch:
         """These problems, in this order and with any repeats, without copying their data."""
         objective = jax.tree.map(lambda leaf: select(leaf, index), self.objective)
         groups = self.groups and self.groups.select(index)
-        return Batch(
-            objective, len(index), self.device, groups, max(self.size, self.peers), devices=self.devices
-        )
+        peers = max(self.size, self.peers)
+        return Batch(objective, len(index), self.device, groups, peers, self.brief, self.devices)
 
     def with_(self, **changes: Any) -> "Batch":
         """The same batch with some of the objective's fields replaced."""
@@ -168,9 +176,9 @@ class Batch:
     ) -> Iterator[tuple[Chunk, Any]]:
         on_cpu = self.device.platform == "cpu"
         packed = Packed.of((self.objective, *arguments), self.groups, widens=on_cpu)
-        # Groups come in several shapes, each compiled for only a part of the work.
-        quick = self.is_small or self.brief or bool(self.groups and len(self.objective.designs) == 1)
-        effort = Effort(quick, serial=work[0].lanes > 1 or bool(work[0].rows)) if on_cpu else None
+        effort = (
+            Effort(self.compiles_quickly, serial=work[0].lanes > 1 or bool(work[0].rows)) if on_cpu else None
+        )
         compiled = kernel(function, tuple(static.items()), packed.structure, effort, out_axes)
         copies = dict.fromkeys(self.devices[: len(work)] or (self.device,), packed)
         if len(work) > 1 and not self.groups and not work[0].rows:

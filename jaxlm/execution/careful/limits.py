@@ -13,20 +13,30 @@ from jaxlm.solvers import Status
 
 _DEPTHS = (800.0, FAR, 30.0, 18.0)  # stand-ins for an infinite η; a family gets the deepest it can compute
 _RETREATS = (3.0, 6.0, 9.0, 12.0, 30.0, 100.0)  # steps on from the last point, where the likelihood must rise
+Guess = tuple[np.ndarray, np.ndarray]  # the rows that a direction should move, and that direction, roughly
 
 
 def separated(case: Case, attempt: Attempt, exhaustive: bool) -> Attempt:
-    """Prove separation from Newton's own direction, or if `exhaustive`, from a linear program."""
-    step = np.nan_to_num(attempt.step)
-    sides = separation.open_sides(case, case.predictors(attempt))
-    moved = separation.moved_rows(case, attempt, 0, step)
-    direction = separation.exact_direction(case, attempt, 0, moved * (moved == sides), step)
-    rest = np.flatnonzero(~direction.any(axis=1) & sides.any(axis=1))
-    if exhaustive and rest.size:
-        hard = take((case, attempt), rest)
-        direction[rest] = separation.exact_direction(
-            *hard, 0, *separation.by_linear_program(*hard, sides[rest])
-        )
+    """Prove separation from Newton's step or from the point reached; if `exhaustive`, by a linear program."""
+    etas = case.predictors(attempt)
+    sides = separation.open_sides(case, etas) * (case.pins(attempt, 0) == 0)
+
+    def from_step(case: Case, attempt: Attempt, sides: np.ndarray, _: np.ndarray) -> Guess:
+        step = np.nan_to_num(attempt.step)
+        return sides * (separation.moved_rows(case, attempt, 0, step) == sides), step
+
+    def from_point(case: Case, attempt: Attempt, sides: np.ndarray, eta: np.ndarray) -> Guess:
+        return sides * (sides * eta > PLATEAU / 2), attempt.coef
+
+    def from_program(case: Case, attempt: Attempt, sides: np.ndarray, _: np.ndarray) -> Guess:
+        return separation.by_linear_program(case, attempt, sides)
+
+    direction = np.zeros((case.size, case.model.width))
+    for guess in (from_step, from_point, from_program)[: 3 if exhaustive else 2]:
+        rest = np.flatnonzero(~direction.any(axis=1) & sides.any(axis=1))
+        if rest.size:
+            some = take((case, attempt, sides, etas[0]), rest)
+            direction[rest] = separation.exact_direction(*some[:2], 0, *guess(*some))
     return _follow(case, attempt, direction, 0)
 
 
