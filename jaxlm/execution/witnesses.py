@@ -145,9 +145,10 @@ def _finished(task: "Task", guess: Estimates) -> Estimates:
     found = estimate_nonlinear(replace(task, batch=stream, start=start, box=box))
 
     coef = np.where(np.isinf(found.coef), found.coef, apply(transform, found.point))
+    lost = aliased | (guess.unbounded.any(axis=2) & ~np.isfinite(guess.coef))
     status = np.where(aliased.all(), Status.NOT_IDENTIFIED, found.status)
     found = found._replace(
-        coef=np.where(aliased | guess.unbounded.any(axis=2), guess.coef, coef),
+        coef=np.where(lost, guess.coef, coef),
         counted=~task.box.held & ~aliased,
         transform=transform if rotated or guess.direction is not None else None,
         null=guess.null if aliased.any() else None,

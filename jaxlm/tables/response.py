@@ -103,7 +103,7 @@ def any_present(responses: Any) -> Mask:
     """The rows with at least one response, reading no more of a large array than it takes."""
     absent, start = np.ones(responses.shape[-1], bool), 0
     while start < len(responses) and absent.any():
-        stop = start + min(start + 1, 1024)
+        stop = start + min(start + 1, 2**20 // len(absent) + 1)
         chunk = np.asarray(responses[start:stop], np.float64)
         absent &= np.isnan(chunk).reshape(-1, len(absent)).all(axis=0)
         start = stop

@@ -83,7 +83,7 @@ def test_timestamps_and_aliased_columns(frame, dataset):
 
 
 def test_separation_in_a_level_that_a_sample_misses(frame, dataset):
-    streamed = both("y ~ x + rare", frame, dataset, family="poisson")[1]
+    streamed = both("y ~ x + rare + twice", frame, dataset, family="poisson")[1]
     assert streamed.status == "no_finite_mle"
     assert np.isfinite(streamed.coef[2]) and streamed.coef[3] == -np.inf
 
@@ -96,6 +96,12 @@ def test_further_parameters(response, status, frame, dataset):
 @pytest.mark.parametrize("options", [{"cov": "HC3"}, {"cluster": "firm"}, {"cluster": ["firm", "year"]}])
 def test_robust_covariances(options, frame, dataset):
     both("y ~ x + gappy", frame, dataset, family="poisson", **options)
+
+
+def test_nested_models(frame, dataset):
+    larger, smaller = (both(f, frame, dataset, family="poisson") for f in ("y ~ x + exposure", "y ~ x"))
+    whole, streamed = (big.lr_test(small) for big, small in zip(larger, smaller, strict=True))
+    assert_allclose([streamed.stat, larger[1].anova().stat[1]], whole.stat, rtol=1e-7)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import jaxlm
 from jaxlm.execution import progress
+from jaxlm.execution.packing import Packed
 
 X = np.c_[np.ones(512), np.linspace(-1, 1, 512)]
 
@@ -55,8 +56,6 @@ def test_when_a_bar_appears(stream, delay, wanted, shown, mapped, monkeypatch):
 
 
 def test_an_interrupt_leaves_the_rest_undone(mapped, monkeypatch):
-    from jaxlm.execution.packing import Packed
-
     cut, chunks = Packed.cut, []
 
     def interrupted(self, chunk):
