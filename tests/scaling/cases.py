@@ -69,7 +69,7 @@ def processes(port, index):
 
     address = f"127.0.0.1:{port}"
     jax.distributed.initialize(
-        address, 2, int(index), coordinator_bind_address=address, heartbeat_timeout_seconds=20
+        address, 2, int(index), coordinator_bind_address=address, heartbeat_timeout_seconds=10
     )
     mesh = Mesh(jax.devices(), ("data",))
     check_shards(mesh)
