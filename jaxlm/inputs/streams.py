@@ -47,7 +47,7 @@ def checked_model(inputs: Inputs, options: Options, source: str) -> tuple[Regres
     model, names, shape = assemble(inputs, options)
     if shape:
         raise refusal("A batch (several responses, or options that differ by problem)", source)
-    return checked(model, 1, None, options.family, labels_for(inputs, shape, options.family), True)[0], names
+    return checked(model, 1, None, options.family, labels_for(inputs, shape, names), True)[0], names
 
 
 def solve_stream(stream: Stream, names: Sequence[str], options: Options, intercept: np.ndarray) -> Solution:
