@@ -10,6 +10,7 @@ from jaxlm.inputs.regression import Inputs, Predictor, per_row
 from jaxlm.inputs.shards import Cut, solve_arrays
 from jaxlm.options import Options, read_options
 from jaxlm.results import Fit, Origin
+from jaxlm.tables import column_labels
 
 
 def fit_arrays(
@@ -26,7 +27,7 @@ def fit_arrays(
     `names` are those of the columns. `designs` maps further parameters to their matrices.
     """
     with precise():
-        chosen = read_options("fit_arrays", options, predictors=designs or ())
+        chosen = read_options("fit_arrays", options, predictors=designs)
         return _fit("fit_arrays", lambda cut: _predictor(cut(X, 2), "X", names), [(X, 2)], y, designs, chosen)
 
 
@@ -56,7 +57,7 @@ def screen(
         return Predictor(Augmented(Dense(controls), last), called, "X or candidates", last.shape[:-1])
 
     with precise():
-        chosen = read_options("screen", options, predictors=designs or ())
+        chosen = read_options("screen", options, predictors=designs)
         return _fit("screen", first, [(X, 2), (candidates, 1)], y, designs, chosen)
 
 
@@ -92,7 +93,7 @@ def _predictor(
 
 def column_names(given: Any, count: int, names: Sequence[str] | None) -> list[str]:
     if names is None:
-        own = list(getattr(given, "column_names", getattr(given, "columns", ())))
+        own = column_labels(given)
         return own if own and all(isinstance(name, str) for name in own) else [f"x{j}" for j in range(count)]
     if isinstance(names, str) or len(names) != count:
         raise ValueError(f"names must list the {count} columns of X, but it is {names!r}.")

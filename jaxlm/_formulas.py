@@ -33,7 +33,7 @@ def fit(
     caller = inspect.currentframe().f_back  # type: ignore[union-attr]
     context = ChainMap(caller.f_locals, caller.f_globals) if caller else {}
     with precise():
-        chosen = read_options("fit", options, predictors=formulas or ())
+        chosen = read_options("fit", options, predictors=formulas)
         if is_dataset(table):
             refused = {"by": by is not None, "responses": responses is not None}
             solution, frame = solve_dataset(formula, formulas, table, chosen, context, **refused)

@@ -27,6 +27,7 @@ from jaxlm.numerics.programs import trace, unwrapped
 from jaxlm.objectives import FreeForm
 from jaxlm.options import Options, read_options
 from jaxlm.results import Fit, Origin
+from jaxlm.tables import column_labels
 
 _NEED_ROWS = ("weights", "freq_weights", "offset", "trials", "columns", "error_cov")
 _NEED_FAMILY = ("family", "link", "power", "dispersion", "firth")
@@ -51,10 +52,11 @@ def fit_curve(f: Callable[..., Any], x: Any, y: Any, start: Mapping[str, Any], *
             raise ValueError("y must be an array, with rows on its last axis.")
         rows, takes = y.shape[-1], arguments_of(unwrapped(f))
         names = [name for name in start if name in takes or name.partition("~")[0] not in further]
+        names += [name for name in chosen.fixed if name in takes and name not in start]
         if unstarted := [name for name, needed in list(takes.items())[1:] if needed and name not in names]:
             raise ValueError(f"The curve takes {unstarted[0]!r}, which start does not give.")
-        if isinstance(x, Mapping) or hasattr(x, "columns"):
-            x = {name: as_rows(x[name], f"x[{name!r}]", rows) for name in getattr(x, "columns", x)}
+        if keys := tuple(column_labels(x)):
+            x = {key: as_rows(x[key], f"x[{key!r}]", rows) for key in keys}
         else:
             x = as_rows(x, "x", rows)
         leading = batch_shape({f"x {i}": leaf.shape[:-1] for i, leaf in enumerate(jax.tree.leaves(x))})
@@ -62,7 +64,9 @@ def fit_curve(f: Callable[..., Any], x: Any, y: Any, start: Mapping[str, Any], *
             y, {"": Predictor(Curve.of(f, x, names), names, "x", leading)}, per_row(chosen.numbers, rows)
         )
         layout = Layout.of(dict.fromkeys(names, 0.0))
-        origin = Origin("fit_curve", curve=f, layout=layout, retrace=partial(Curve.of, f, x, names))
+        origin = Origin(
+            "fit_curve", curve=f, curve_keys=keys, layout=layout, retrace=partial(Curve.of, f, x, names)
+        )
         return Fit(*solve_regression(inputs, chosen), origin)
 
 

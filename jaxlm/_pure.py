@@ -34,11 +34,13 @@ def solve(
     as separation, is `not_converged`. Derivatives come from the implicit function theorem at the
     maximum, and are NaN for a problem that failed.
     """
-    chosen = read_options("solve", {**options, "family": family}, _NEED_HOST, designs or ())
+    chosen = read_options("solve", {**options, "family": family}, _NEED_HOST, designs)
     X, y = jnp.asarray(X), jnp.asarray(y)
     dtype = jnp.promote_types(jnp.result_type(X, y, 1.0), jnp.float32)
-    if X.ndim < 2:
-        raise ValueError(f"X must have the shape (..., rows, columns), not {X.shape}.")
+    matrices = {"X": X} | {f"designs[{name!r}]": Z for name, Z in (designs or {}).items()}
+    for what, matrix in matrices.items():
+        if len(shape := jnp.asarray(matrix).shape) < 2:
+            raise ValueError(f"{what} must have the shape (..., rows, columns), not {shape}.")
     rows = X.shape[-2]
 
     def per_row(what: str, given: Any, trailing: int = 1) -> jax.Array:

@@ -78,9 +78,16 @@ NAMES = ("link", "power", *(one.name for one in fields(Options)))
 
 
 def read_options(
-    caller: str, given: Mapping[str, Any], refused: Collection[str] = (), predictors: Collection[str] = ()
+    caller: str,
+    given: Mapping[str, Any],
+    refused: Collection[str] = (),
+    predictors: Mapping[str, Any] | None = None,
 ) -> Options:
     """Check the options that `caller` was `given`. `predictors` are the further parameters with their own."""
+    predictors = {} if predictors is None else predictors
+    if not isinstance(predictors, Mapping):
+        what = "formulas" if caller == "fit" else "designs"
+        raise ValueError(f"{what} must be a dict by further parameter, as in {what}={{'sigma': ...}}.")
     for name in given:
         if name not in NAMES:
             close = difflib.get_close_matches(name, NAMES, 1)
@@ -150,7 +157,7 @@ def _check_family(options: Options, predictors: Collection[str]) -> None:
                 f"The family {family.name} takes {name!r}, which is none of its parameters. "
                 f"Pass it for each row, as columns={{{name!r}: ...}}."
             )
-    if options.dispersion == "mle" and not (family.name == "gaussian" and family.has_dispersion):
+    if options.dispersion == "mle" and not family.is_gaussian:
         raise ValueError('dispersion="mle" is for the gaussian family alone.')
     if (options.dispersion == "pearson" or family.has_dispersion) and not (family.mean and family.variance):
         raise ValueError(
@@ -180,7 +187,7 @@ def _check_covariance(options: Options, predictors: Collection[str]) -> None:
         )
     if options.error_cov is None:
         return
-    if not (family.builtin and family.name == "gaussian" and family.has_dispersion):
+    if not family.is_gaussian:
         raise ValueError("error_cov is for the gaussian family alone, without a predictor for sigma.")
     if family.links["mu"].name != "identity":
         raise ValueError("error_cov needs the identity link.")

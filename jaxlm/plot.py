@@ -11,7 +11,7 @@ from jaxlm.inference import adjust
 from jaxlm.inference import profile as profiles
 from jaxlm.inference.distributions import critical
 from jaxlm.results import Fit
-from jaxlm.results.new_rows import column_labels
+from jaxlm.tables import column_labels
 
 try:
     from matplotlib.axes import Axes

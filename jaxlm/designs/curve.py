@@ -31,7 +31,14 @@ class Curve(Design):
             raise ValueError(f"start does not match the arguments of the curve: {error}.") from None
 
         def mean(arguments: tuple[Any, Sequence[Array]]) -> Array:
-            value = jnp.asarray(function(arguments[0], **dict(zip(names, arguments[1], strict=True))), float)
+            try:
+                value = jnp.asarray(
+                    function(arguments[0], **dict(zip(names, arguments[1], strict=True))), float
+                )
+            except KeyError as error:
+                if not isinstance(x, dict):
+                    raise
+                raise ValueError(f"The curve reads {error}, but x has only {list(x)}.") from error
             if value.shape not in ((), (rows,)):
                 raise ValueError(f"The curve must give one value for each of {rows} rows, not {value.shape}.")
             return jnp.broadcast_to(value, (rows,))

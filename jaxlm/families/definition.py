@@ -71,6 +71,11 @@ class Family:
     def parameters(self) -> tuple[str, ...]:
         return tuple(self.links)
 
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether it is the built-in normal distribution with one variance for all rows."""
+        return self.builtin and self.name == "gaussian" and self.has_dispersion
+
     @cached_property
     def takes(self) -> dict[str, bool]:
         return arguments_of(self.loglik)

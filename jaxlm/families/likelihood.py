@@ -151,7 +151,6 @@ def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Li
             programs[f"start {name}"] = traced("start", hook, [] if name == first else forms[:3])
 
     links = tuple(family.links.values())
-    ordinary = family.builtin and family.name == "gaussian" and len(links) == 1
     return Likelihood(
         programs,
         family.parameters,
@@ -159,7 +158,7 @@ def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Li
         domain=links[0].domain(family.limits),
         takes_weights="weights" in family.takes,
         has_dispersion=family.has_dispersion,
-        least_squares=ordinary and links[0].name == "identity",
+        least_squares=family.is_gaussian and links[0].name == "identity",
         builtin=family.builtin,
     )
 

@@ -127,13 +127,7 @@ class Solution:
     @property
     def is_gaussian(self) -> bool:
         """Whether the errors are normal with one variance, whatever the mean is."""
-        family = self.options.family
-        return (
-            self.likelihood is not None
-            and family.builtin
-            and family.name == "gaussian"
-            and family.has_dispersion
-        )
+        return self.likelihood is not None and self.options.family.is_gaussian
 
     @cached_property
     def is_linear_model(self) -> bool:

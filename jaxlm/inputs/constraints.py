@@ -14,9 +14,10 @@ from jaxlm.options import Options
 
 
 def _pair(name: str, bound: Any) -> tuple[Any, Any]:
-    if not isinstance(bound, tuple | list) or len(bound) != 2:
+    if not (isinstance(bound, tuple | list) or getattr(bound, "ndim", 0) == 1) or len(bound) != 2:
         raise ValueError(f"The bounds of {name!r} must be a pair (low, high), not {bound!r}.")
-    return -np.inf if bound[0] is None else bound[0], np.inf if bound[1] is None else bound[1]
+    low, high = bound
+    return -np.inf if low is None else low, np.inf if high is None else high
 
 
 def shapes_of(options: Options) -> dict[str, Shape]:
@@ -36,9 +37,17 @@ def constraints(
     With `xp=jax.numpy` the values may be traced, and are not checked.
     """
 
+    def numbers(what: str, name: str, value: Any) -> Any:
+        try:
+            return xp.asarray(value, dtype=float)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{what}[{name!r}] takes a number, or an array with one for each problem, not {value!r}."
+            ) from None
+
     def column(what: str, name: str, value: Any) -> tuple[int, Any]:
         position, link = _locate(what, name, names, links)
-        values = xp.asarray(value, dtype=float)
+        values = numbers(what, name, value)
         if link is not None:
             inside = xp.clip(values, *link.range) if what == "bounds" else values
             values = xp.asarray(link.eta(inside))
@@ -57,7 +66,7 @@ def constraints(
 
     lower, upper = {}, {}
     for name, bound in options.bounds.items():
-        low, high = _pair(name, bound)
+        low, high = (numbers("bounds", name, end) for end in _pair(name, bound))
         if xp is np and np.greater(low, high).any():
             raise ValueError(f"The lower bound of {name!r} is above its upper bound.")
         (position, low), (_, high) = column("bounds", name, low), column("bounds", name, high)

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxlm.inputs.arrays import Shape, as_numbers, flatten
 from jaxlm.numerics.layout import in_written_order
+from jaxlm.tables import column_labels
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Batched:
 
     @classmethod
     def _of(cls, tree: Any, axes: Any, what: str, is_constant: Any) -> "Batched":
+        if isinstance(axes, list | tuple) and type(tree) in (list, tuple):  # `vmap` takes either for either
+            axes = type(tree)(axes)
         try:
             marks = jax.tree.broadcast(axes, tree, is_leaf=lambda axis: axis is None)
         except ValueError as error:
@@ -89,7 +92,7 @@ def _with_arrays(tree: Any) -> Any:
 
     def convert(node: Any) -> Any:
         if hasattr(node, "columns"):
-            return {name: node[name] for name in getattr(node, "column_names", node.columns)}
+            return {name: node[name] for name in column_labels(node)}
         return np.array(node) if is_array(node) else node
 
     return jax.tree.map(convert, in_written_order(tree), is_leaf=is_array)

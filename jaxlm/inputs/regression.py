@@ -168,8 +168,11 @@ def per_row(numbers: Mapping[str, Any], rows: int) -> dict[str, Any]:
 
 def labels_for(inputs: Inputs, shape: Shape, names: Sequence[str]) -> Labels:
     called = {what: f"{what} (column {name!r})" for what, name in inputs.column_names.items()}
-    for k, one in enumerate(inputs.predictors.values()):
-        called |= {f"design {k}": one.label} | {f"design {k} {j}": name for j, name in enumerate(one.names)}
+    further = dict.fromkeys(name.partition("~")[0] for name in names[len(inputs.predictors[""].names) :])
+    for k, key in enumerate(("", *further)):  # in the family's order, whatever the caller's was
+        if one := inputs.predictors.get(key):
+            called[f"design {k}"] = one.label
+            called |= {f"design {k} {j}": name for j, name in enumerate(one.names)}
     responses = inputs.response_names
 
     def problem(index: int) -> str:

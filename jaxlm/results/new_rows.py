@@ -12,19 +12,12 @@ from jaxlm.inference.prediction import Columns, NewDesign, NewRows
 from jaxlm.inputs.arrays import Shape, as_matrix, as_rows, batch_shape, flatten
 from jaxlm.results.base import Base
 from jaxlm.results.report import listed
-from jaxlm.tables import Block, read_numbers
+from jaxlm.tables import Block, column_labels, read_numbers
 from jaxlm.tables.checks import check_choice
 from jaxlm.tables.table import Table
 
 _GIVEN = ("offset", "weights", "freq_weights", "trials", "columns", "designs", "candidates", "y")
 _NO_ROWS = "A fit of mle has no model for new rows. Compute from fit.params, or use fit.derived."
-
-
-def column_labels(table: Any) -> list[Any]:
-    """Of a dict or a table; none for an array."""
-    return list(
-        table if isinstance(table, Mapping) else getattr(table, "column_names", getattr(table, "columns", ()))
-    )
 
 
 class Reader:
@@ -191,8 +184,13 @@ class Reader:
     def _curve(self, names: tuple[str, ...]) -> NewDesign:
         if self.origin.curve is None:
             raise ValueError("To predict from a saved curve, pass its function: jaxlm.load(path, curve=f).")
-        if keys := column_labels(self.new):
-            x: Any = {name: self._rows(self.new[name], f"new[{name!r}]") for name in keys}
+        fitted = self.origin.curve_keys
+        if keys := [key for key in column_labels(self.new) if key in fitted]:
+            x: Any = {key: self._rows(self.new[key], f"new[{key!r}]") for key in keys}
+        elif fitted:
+            raise ValueError(
+                f"new must be a dict or a table with the fit's x: {listed([*map(repr, fitted)])}."
+            )
         else:
             x = self._rows(self.new, "new")
         return NewDesign(curve=Curve.of(self.origin.curve, x, names))

@@ -19,6 +19,7 @@ class Origin:
     groups: Groups | None = None
     kind: str = "pandas"  # of the tables that come back
     curve: Callable[..., Any] | None = None  # the `f` of `fit_curve`
+    curve_keys: tuple[Any, ...] = ()  # of its `x`, unless that was one array
     layout: Any = None  # for `mle` and `fit_curve`: the `Layout` of `start`
     retrace: Callable[[], Any] | None = None  # and a way to trace their function again, for a pickle
     shape: tuple[int, ...] | None = None  # of the batch as it was fitted

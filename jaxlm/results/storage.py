@@ -106,6 +106,7 @@ def _origin_json(origin: Origin) -> Json:
         "response_names": origin.response_names,
         "groups": origin.groups and origin.groups.to_json(),
         "kind": origin.kind,
+        "curve_keys": origin.curve_keys,
         "layout": origin.layout and _layout_json(origin.layout),
         "shape": origin.shape,
     }
@@ -122,6 +123,7 @@ def _origin(state: Json, problems: Any, curve: Any, functions: Mapping[str, Any]
         state["groups"] and Groups.from_json(state["groups"]),
         state["kind"],
         curve,
+        tuple(state.get("curve_keys", ())),
         state["layout"] and Layout.of(_tree(state["layout"])),
         shape=tuple(state["shape"]),
         problems=problems,

@@ -4,14 +4,14 @@ pandas, formulaic and narwhals are imported where they are used, so that importi
 """
 
 from .encoder import Encoder
-from .frame import Frame, read_frame, read_responses
+from .frame import Frame, read_frame
 from .groups import Groups
 from .matrix import Block, Matrix
 from .model import Encoders
 from .options import read_numbers
 from .response import Response
 from .stream import learn_encoders, needed_columns
-from .table import make_table
+from .table import column_labels, make_table
 
 __all__ = [
     "Block",
@@ -21,10 +21,10 @@ __all__ = [
     "Groups",
     "Matrix",
     "Response",
+    "column_labels",
     "learn_encoders",
     "make_table",
     "needed_columns",
     "read_frame",
     "read_numbers",
-    "read_responses",
 ]

@@ -16,7 +16,7 @@ from .encoder import Encoder, Side
 from .expression import Value, learn_from
 from .groups import Groups
 from .matrix import Matrix
-from .model import LEFT, Encoders, bind, bind_responses
+from .model import LEFT, Encoders, bind
 from .options import describe, read_option, read_options
 from .readers import library
 from .response import Response, any_present, read_labelled
@@ -113,16 +113,6 @@ def read_frame(
         groups=groups,
         kind=table.kind,
     )
-
-
-def read_responses(formula: str | Response, table: Any, context: Mapping[str, Any] | None = None) -> Floats:
-    """The responses of held-out rows, (m, n). Pass `Frame.response` to code them as in training."""
-    if isinstance(formula, Response):
-        return formula.encode(table)
-    source = Table(table)
-    side = bind_responses(formula, source, context)
-    values = side.evaluate(source)
-    return Response(side, {}).build(source, values, np.ones(source.n, bool), strict=True)
 
 
 def _by_columns(by: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -46,7 +46,7 @@ def bind(
 ) -> dict[str, Side]:
     """Each side by its key. `.` stands for the columns that are neither responses nor `reserved`."""
     context = context or {}
-    sides = {LEFT: bind_responses(formula, table, context)}
+    sides = {LEFT: Side(formula, (), (), _expressions(split(formula)[0], table, context))}
     taken = {*sides[LEFT].variables, *reserved}
     for key, text in {MAIN: formula, **(formulas or {})}.items():
         left, tokens = split(text)
@@ -59,10 +59,6 @@ def bind(
         labels = tuple(tuple(factor.label for factor in term) for term in terms)
         sides[key] = Side(text, labels, tuple(offset.label for offset in offsets), expressions)
     return sides
-
-
-def bind_responses(formula: str, table: Table, context: Mapping[str, Any] | None) -> Side:
-    return Side(formula, (), (), _expressions(split(formula)[0], table, context or {}))
 
 
 def _expressions(

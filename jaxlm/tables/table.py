@@ -23,10 +23,7 @@ class Table:
         if isinstance(native, Mapping):
             keys, self.n = list(native), _common_length(native)
         elif library(native) and len(getattr(native, "shape", ())) == 2:
-            keys, self.n = (
-                list(native.column_names if self.kind == "pyarrow" else native.columns),
-                len(native),
-            )
+            keys, self.n = column_labels(native), len(native)
         else:
             hint = " Call .collect() on it first." if hasattr(type(native), "collect") else ""
             raise ValueError(
@@ -61,6 +58,13 @@ class Table:
         for name in names:
             missing |= self[name].missing
         return ~missing
+
+
+def column_labels(table: Any) -> list[Any]:
+    """Of a dict or a table; none for an array."""
+    if isinstance(table, Mapping):
+        return list(table)
+    return list(table.column_names if hasattr(table, "column_names") else getattr(table, "columns", ()))
 
 
 def has_rows(values: Any) -> bool:

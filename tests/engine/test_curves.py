@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pyarrow as pa
 import pytest
 from helpers import assert_same, design, draw, glm, troubled
 from numpy.testing import assert_allclose, assert_array_equal
@@ -93,3 +94,17 @@ def test_curves_without_a_maximum_never_converge():
     with troubled():
         fit = jaxlm.fit_curve(decay, x, Y, {"size": [1, 1, 0.1, 0.1, 5, 5], "rate": 1})
     assert not fit.converged.any()
+
+
+def test_new_rows_need_only_the_columns_of_the_fit(Y, tmp_path):
+    def curve(x, size, rate):
+        return decay(x["t"], size, rate)
+
+    fit = jaxlm.fit_curve(curve, pa.table({"t": x}), Y[0], {"size": 1}, fixed={"rate": 1})
+    shape = np.exp(-x)
+    new = {"t": x[:2], "note": ["a", "b"], "other": [np.nan, 1]}
+    fit.save(tmp_path / "curve")
+    for one in (fit, jaxlm.load(tmp_path / "curve", curve=curve)):
+        assert_allclose(one.predict(new), shape[:2] * (shape @ Y[0]) / (shape @ shape))
+        with pytest.raises(ValueError, match="the fit's x: 't'"):
+            one.predict(x)

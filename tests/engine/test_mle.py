@@ -98,3 +98,11 @@ def test_a_banana_valley():
     )
     assert_allclose(fit.coef, [1, 1], rtol=1e-9)
     assert_allclose(fit.cov, np.linalg.inv([[802, -400], [-400, 200]]), rtol=1e-7)
+
+
+def test_axes_may_be_a_list_as_in_vmap(rng):
+    Y = rng.normal(3, 2, (6, 50))
+    fit = jaxlm.mle(
+        lambda params, data: normal(params, data[0] - data[1]), START, (Y, 1.0), in_axes=[0, None]
+    )
+    assert_allclose(fit.params["mu"], Y.mean(axis=1) - 1)

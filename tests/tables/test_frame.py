@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxlm.tables import Groups, read_frame, read_numbers, read_responses
+from jaxlm.tables import Groups, read_frame, read_numbers
 
 NAN, INF = np.nan, np.inf
 
@@ -81,14 +81,14 @@ def test_a_two_level_response_is_coded_as_in_r():
     frame = read_frame("y ~ 1", {"y": ["yes", "no", None, "yes"]})
     assert_array_equal(frame.responses, [[1, 0, NAN, 1]])
     assert frame.response_levels == {"y": ("no", "yes")}
-    assert_array_equal(read_responses(frame.response, {"y": ["yes"]}), [[1]])
+    assert_array_equal(frame.response.encode({"y": ["yes"]}), [[1]])
     with pytest.raises(ValueError, match="'maybe'"):
-        read_responses(frame.response, {"y": ["maybe"]})
+        frame.response.encode({"y": ["maybe"]})
     declared = pd.Categorical(["dead", "dead"], ["well", "dead"])
     assert_array_equal(read_frame("y ~ 1", {"y": declared}).responses, [[1, 1]])
     with pytest.raises(ValueError, match="exactly two levels"):
         read_frame("y ~ 1", {"y": ["a", "b", "c"]})
-    assert_allclose(read_responses("log(y) ~ x", {"y": [1, np.e]}), [[0, 1]])
+    assert_allclose(read_frame("log(y) ~ 1", {"y": [2, 3]}).response.encode({"y": [1, np.e]}), [[0, 1]])
 
 
 def test_responses_outside_the_table():
