@@ -148,6 +148,11 @@ def _check_family(options: Options, predictors: Collection[str]) -> None:
         if name not in further:
             has = f"Its further parameters are: {', '.join(further)}." if further else "It has only one."
             raise ValueError(f"The family {family.name} has no further parameter {name!r}. {has}")
+    if taken := sorted(options.columns.keys() & {"weights", "freq_weights", "offset", "dispersion"}):
+        raise ValueError(
+            f"{taken[0]!r} is an option, and cannot be among columns=. Pass it as {taken[0]}=..., "
+            "or give the family's argument another name."
+        )
     supplied = {*options.columns, *(["trials"] if options.trials is not None else [])}
     if unused := sorted(supplied - set(family.columns)):
         raise ValueError(f"The family {family.name} does not take {unused[0]!r}.")

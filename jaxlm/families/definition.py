@@ -88,7 +88,7 @@ class Family:
 
     @property
     def has_dispersion(self) -> bool:
-        return "dispersion" in self.takes
+        return "dispersion" in self.takes and "dispersion" not in self.links
 
     @cached_property
     def _support_takes(self) -> dict[str, bool]:
@@ -117,6 +117,8 @@ def family(*_: Any, **links: str) -> Callable[[Hook], Family]:
     """
     if not links:
         raise ValueError('Name each parameter and its link, as in @jaxlm.family(mu="log").')
+    if taken := sorted(links.keys() & {"y", "weights"} | {next(iter(links))} & {"dispersion"}):
+        raise ValueError(f"{taken[0]!r} has a meaning of its own in a family. Rename the parameter.")
     found = {name: find_link(link) for name, link in links.items()}
 
     def decorate(loglik: Hook) -> Family:

@@ -55,7 +55,8 @@ class Likelihood:
         given = {name: values[name] for name in program.arguments if name in values}
         for name, link, eta in zip(self.parameters, self.links, etas, strict=False):
             for form, convert in zip(forms_of(name), (link.value, link.log, link.log1m), strict=True):
-                if form in program.arguments and form not in given:
+                # `values` may stand in for a parameter, but its dispersion is never one of that name.
+                if form in program.arguments and (form not in given or form == "dispersion"):
                     given[form] = convert(eta)
         # Scalars stay so: work on a parameter that all rows share is done once.
         axes = {name: 0 if jnp.ndim(value) else None for name, value in given.items()}

@@ -185,3 +185,26 @@ def test_support_refuses_a_response_before_fitting(support):
     with pytest.raises(ValueError, match="-2 in row 1"):
         jaxlm.fit_arrays(np.ones((3, 1)), [1, -2, 3], family=poisson.with_(support=support))
     assert poisson.support is None
+
+
+def test_a_parameter_may_be_named_dispersion(rng):
+    @jaxlm.family(mu="identity", dispersion="log")
+    def normal(y, mu, dispersion):
+        return -((y - mu) ** 2 / dispersion + jnp.log(2 * jnp.pi * dispersion)) / 2
+
+    X = design(rng)
+    y = draw(rng, "gaussian", X)
+    fit, expected = jaxlm.fit_arrays(X, y, family=normal), glm(X, y, "gaussian")
+    variance = expected.deviance / 60
+    assert_allclose(fit.coef, [*expected.params, np.log(variance)], rtol=1e-8)
+    assert_allclose(fit.se[-1], np.sqrt(2 / 60), rtol=1e-7)
+    assert_allclose(fit.aic, 8 - 2 * stats.norm.logpdf(y, expected.mu, np.sqrt(variance)).sum())
+    assert_allclose(fit.predict(X[:1], parameter="dispersion"), variance, rtol=1e-8)
+
+
+def test_names_with_a_meaning_of_their_own_are_not_mistaken():
+    with pytest.raises(ValueError, match="Rename the parameter"):
+        jaxlm.family(mu="identity", weights="logit")
+    shifted = jaxlm.family(mu="identity")(lambda y, mu, offset=1.0: -((y - mu * offset) ** 2))
+    with pytest.raises(ValueError, match="'offset' is an option"):
+        jaxlm.fit_arrays(np.ones((3, 1)), np.ones(3), family=shifted, columns={"offset": np.ones(3)})
