@@ -78,7 +78,8 @@ def _solve(
     found = maximum(model, start, box, rules, Plan(settings.optimizer, one_step))
     coef, converged = found.coef, found.status == Status.CONVERGED
     status = jnp.where(found.status < 0, Status.NOT_CONVERGED, found.status)
-    at_bound = (((coef <= box.lower) | (coef >= box.upper)) & ~box.held).any()
+    free = (coef > box.lower) & (coef < box.upper)
+    at_bound = (~free & ~box.held).any()
     status = jnp.where(converged & at_bound, Status.BOUNDARY, status)
     flat = ~(found.inflation * jnp.finfo(coef.dtype).eps < 1e-3) | (found.nobs == 0)
     status = jnp.where(converged & flat, Status.NOT_IDENTIFIED, status)
@@ -89,7 +90,7 @@ def _solve(
     estimated = dispersion
     if isinstance(dispersion, str):
         pearson = found.spread if likelihood.has_dispersion else model.pearson(etas)[0]
-        df = found.nobs - (0 if dispersion == "mle" else (~box.held[model.slices[0]]).sum())
+        df = found.nobs - (0 if dispersion == "mle" else free[model.slices[0]].sum())
         dispersion = pearson / jnp.where(df > 0, df, jnp.nan)
         estimated = model.deviance_rows(etas).sum() / model.size() if likelihood.has_dispersion else 1
     loglik = model.loglik_rows(coef, estimated).sum() * (1 if settings.has_density else jnp.nan)

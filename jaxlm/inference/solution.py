@@ -159,8 +159,9 @@ class Solution:
 
     @cached_property
     def rank(self) -> np.ndarray:
-        """The degrees of freedom that the first predictor uses."""
-        return self.estimates.counted[:, self.slices[0]].sum(axis=1)
+        """The degrees of freedom that the first predictor uses. On a bound, a coefficient is as if fixed."""
+        counted, at_bound = self.estimates.counted, self.estimates.at_bound
+        return (counted & ~at_bound if at_bound.any() else counted)[:, self.slices[0]].sum(axis=1)
 
     @cached_property
     def n_parameters(self) -> np.ndarray:

@@ -88,3 +88,13 @@ def test_with_everything_fixed_the_likelihood_is_evaluated(rng):
     fit = jaxlm.fit_arrays(X, y, family="poisson", fixed={"x0": 0.5, "x1": 0, "x2": -1})
     assert fit.converged
     assert_allclose(fit.loglik, stats.poisson.logpmf(y, np.exp(0.5 - X[:, 2])).sum())
+
+
+def test_on_a_bound_the_others_are_tested_as_if_it_were_fixed(rng):
+    X = design(rng)
+    y = X[:, 1] + rng.normal(size=60)
+    with pytest.warns(jaxlm.FitWarning, match="boundary"):
+        fit = jaxlm.fit_arrays(X, y, bounds={"x1": (None, 0.25)})
+    exact = jaxlm.closed_form(X[:, [0, 2]], y - 0.25 * X[:, 1])
+    assert_allclose(fit.se[[0, 2]], exact.se, rtol=1e-10)
+    assert fit.df_resid == 58
