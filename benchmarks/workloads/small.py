@@ -1,5 +1,6 @@
 """Small fits, where overhead, imports and compilation are all the cost. The scale is not used."""
 
+import compileall
 import json
 import subprocess
 import sys
@@ -82,6 +83,7 @@ def _new_process(module: str, **code: str) -> Call:
 
 
 def cold(scale: float) -> Workload:
+    compileall.compile_dir(jaxlm.__path__[0], quiet=1)  # as installing it would, and did for the peer
     ours = _new_process("jaxlm", fit="jaxlm.fit(formula, table, family='poisson')", coef="coef", se="se")
     code = "statsmodels.formula.api.poisson(formula, table).fit(disp=0)"
     theirs = partial(_new_process, "statsmodels.formula.api", fit=code, coef="params", se="bse")

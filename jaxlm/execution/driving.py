@@ -18,7 +18,7 @@ from jaxlm.objectives import Box, Evaluation, Firth, Regression
 from jaxlm.solvers import RUNNING, Outcome, Plan, Rules, maximize, newton, tall
 from jaxlm.solvers.plans import Evaluate
 
-_STRAGGLERS = 1 / 32  # a chunk stops once no more than this share of it is still running
+_STRAGGLERS = 1 / 16  # a chunk stops once no more than this share of it is still running
 _SHARED_COV = Outcome(*(None if name == "cov" else 0 for name in Outcome._fields))
 
 

@@ -47,11 +47,15 @@ def estimate(task: Task) -> Estimates:
     if not batch.pads_rows:
         return _mark_invalid(estimate_nonlinear(task), task)
 
-    basis = _shared_basis(task)
-    found = _fast_route(task, basis)
-    estimates = Estimates.of(found, task.box, basis)
     refines = batch.objective.least_squares and _entries(batch) <= _REFINED_ENTRIES
+    # Looking at the shared designs first pays for a large batch. A small one is quicker to try as it is.
+    basis = None if batch.is_small else _shared_basis(task)
+    found = _fast_route(task, basis)
     suspects = _suspects(found, task, refines, basis)
+    if batch.is_small and suspects.size and (basis := _shared_basis(task)) is not None:
+        found = _fast_route(task, basis)
+        suspects = _suspects(found, task, refines, basis)
+    estimates = Estimates.of(found, task.box, basis)
     if suspects.size:
         collector, basis = Collector(estimates, batch.size), basis or unchanged(batch.objective.width)
         for index, model in batch.select(suspects).parts(
@@ -69,7 +73,7 @@ def _entries(batch: Batch) -> int:
 
 
 def _shared_basis(task: Task) -> Basis | None:
-    """One problem is tried as it is. For several, it pays to look at the shared designs first."""
+    """None for one problem, whose design the careful route examines if need be."""
     batch = task.batch
     if batch.size == 1 and not batch.groups and task.design_rows is None:
         return None

@@ -21,6 +21,7 @@ def estimate_nonlinear(task: "Task") -> Estimates:
     found = optimize(task.batch, task.start, task.box, task.rules.patient(), task.optimizer)
     sides = np.zeros(found.coef.shape)
     if isinstance(model, Regression):
+        found = _try_short_steps(task, found)
         for part, link in zip(model.slices[1:], model.likelihood.links[1:], strict=True):
             if link.saturates:
                 found, sides = _try_limit(task, found, sides, part.start)
@@ -34,6 +35,18 @@ def estimate_nonlinear(task: "Task") -> Estimates:
         at_bound=estimates.at_bound | (sides != 0),
         status=np.where(at_limit, np.int8(Status.BOUNDARY), estimates.status),
     )
+
+
+def _try_short_steps(task: "Task", found: Outcome) -> Outcome:
+    """A long first step can strand a curve on a plateau, so those that failed begin again more warily."""
+    index = np.flatnonzero(found.status > Status.CONVERGED)
+    if not index.size or task.optimizer != "newton":
+        return found
+    some = task.select(index.repeat(2) if index.size == 1 < task.batch.size else index)
+    rules = task.rules.patient()._replace(reach=np.float64(1))
+    again = take(optimize(some.batch, some.start, some.box, rules, "newton"), slice(index.size))
+    keep = np.flatnonzero((again.status == Status.CONVERGED) | (again.value > found.value[index]))
+    return put(found, index[keep], take(again, keep), task.batch.size) if keep.size else found
 
 
 def _try_limit(task: "Task", found: Outcome, sides: np.ndarray, j: int) -> tuple[Outcome, np.ndarray]:

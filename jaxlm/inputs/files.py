@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-_BATCH_ROWS = 2**15  # a block of some tens of columns then stays near the cache
+_BATCH_ROWS = 2**16  # fewer leave Python's share too large, and more cost memory
 
 
 def is_dataset(table: Any) -> bool:

@@ -102,7 +102,9 @@ def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State
     metric = jnp.maximum(state.metric, jnp.sqrt(jnp.abs(linalg.diagonal(at.information))))
     scale = jnp.where(free & (metric > 0), metric, 1)
     steepness, extent = length(score / scale), length(jnp.where(free, scale * coef, 0))
-    radius = jnp.where(jnp.isnan(state.radius), jnp.where(extent > 0, extent, jnp.inf), state.radius)
+    radius = jnp.where(
+        jnp.isnan(state.radius), jnp.where(extent > 0, rules.reach * extent, jnp.inf), state.radius
+    )
     radius = jnp.where(jnp.isinf(radius) & ~definite, steepness, radius)
     fits = definite & (length(scale * newton) <= 1.1 * radius)
     running = (state.status == RUNNING) & jnp.isfinite(at.value)

@@ -19,12 +19,13 @@ class Rules(NamedTuple):
     drift: Any  # the decrement below which fading curvature ends the run
     fragile: Any  # if positive, give up when a pivot is below this share of its diagonal entry
     stragglers: Any  # the share of a batch that may be left running
+    reach: Any  # a wary run's first step, as a multiple of the start's own size
 
     @classmethod
     @cache
     def of(cls, max_iter: int, tol: float | None, dtype: Any = np.float64) -> "Rules":
         tol = float(np.finfo(dtype).eps) ** 0.8 if tol is None else tol
-        return cls(np.int32(max_iter), *np.array([tol, 1e-2, 0, 0], dtype))
+        return cls(np.int32(max_iter), *np.array([tol, 1e-2, 0, 0, 4], dtype))
 
     def patient(self) -> "Rules":
         """Rules that follow a drifting problem for as long as it gains anything."""

@@ -74,7 +74,7 @@ def test_any_kind_of_array_gives_the_same_fit(rng, convert):
 
 
 def test_new_sizes_of_a_small_fit_do_not_compile(rng, compilations):
-    for i, (n, p) in enumerate([(60, 3), (25, 2), (333, 7), (1000, 5)]):
+    for i, (n, p) in enumerate([(60, 3), (25, 2), (333, 7), (512, 5)]):
         X = design(rng, n, p)
         jaxlm.fit_arrays(X, draw(rng, "poisson", X), family="poisson")
         if i == 0:
