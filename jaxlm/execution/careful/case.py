@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxlm.designs import Coded, Dense
-from jaxlm.execution import conditioning, coordinates
+from jaxlm.execution import chunks, conditioning, coordinates
 from jaxlm.execution.arrays import apply, put, take
 from jaxlm.execution.batch import Batch
 from jaxlm.execution.conditioning import Basis
@@ -55,7 +55,7 @@ class Case:
     given: np.ndarray  # the null vectors of the designs as given, whose later columns are dropped
     task: "Task" = field(metadata={"static": True})
     alone: bool = field(metadata={"static": True})  # whether every dependence counts as given
-    few: bool = field(metadata={"static": True})  # whether compiling would outlast the work
+    suspects: int = field(metadata={"static": True})  # how many the whole route has, which sets its shapes
 
     @classmethod
     def of(cls, task: "Task", model: Regression, index: np.ndarray, shared: Basis, suspects: int) -> "Case":
@@ -67,7 +67,7 @@ class Case:
         clean = replace(clean, designs=designs, rows=clean.rows._replace(count=count), gaps=False)
         start, box = take((task.start, task.box), index)
         alone = task.batch.size == 1 and not task.batch.groups
-        case = cls(clean, start, box, shared.null, task, alone, few=suspects * like.size <= 2**17)
+        case = cls(clean, start, box, shared.null, task, alone, suspects)
         stacked = any(leaf.shape[0] > 1 for d in task.batch.objective.designs for leaf in d.arrays())
         if stacked and not alone:
             case = replace(case, given=case.given + case.analyse([design_rows] * len(designs)).null)
@@ -88,9 +88,9 @@ class Case:
         return rows.count if rows.weights is None else rows.count * rows.weights
 
     def batch(self, model: Regression) -> Batch:
-        whole = self.task.batch
-        peers = max(whole.size, whole.peers) * (self.size > 1)
-        return Batch(model, self.size, whole.device, peers=peers, brief=self.few)
+        brief = self.suspects * model.rows.count.shape[1] <= chunks.SMALL  # compiling would outlast the work
+        peers = max(self.suspects, 16) if self.size > 1 else 0
+        return Batch(model, self.size, self.task.batch.device, peers=peers, brief=brief)
 
     def times(self, k: int, coef: np.ndarray) -> np.ndarray:
         """Predictor k's design times its part of `coef`."""

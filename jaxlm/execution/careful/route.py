@@ -49,6 +49,9 @@ def settle(case: Case, found: Outcome, shared: Basis, refines: bool) -> Estimate
         before = attempt = on_some(waiting, partial(_go_on, rules=case.task.rules.patient()), case, attempt)
         attempt = _seek_limits(case, attempt, waiting & ~attempt.converged, exhaustive=True)
         waiting &= attempt.found.steps > before.found.steps
+    # The way to a limit can leave the other coefficients stranded.
+    stranded = unsettled & attempt.direction.any(axis=1) & (attempt.found.status > Status.CONVERGED)
+    attempt = on_some(stranded, _afresh, case, attempt)
     # What has no limit has a maximum, however far it is and however little is left to gain.
     tireless = case.task.rules._replace(drift=np.float64(-1))
     attempt = on_some(

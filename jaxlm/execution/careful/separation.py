@@ -14,6 +14,7 @@ from jaxlm.execution.arrays import apply, take
 from jaxlm.execution.careful.case import Attempt, Case
 
 _PROBES = (30.0, 300.0, 1e9, 1e100)  # how far η is moved to see whether a row's likelihood turns back
+_MOST_PRUNED = 32  # coordinates of a direction, each of which costs a pass over the rows
 _MOST_CONSTRAINTS = 2000  # in a linear program; with more, only rows that are fitted almost perfectly
 
 
@@ -47,12 +48,25 @@ def exact_direction(case: Case, attempt: Attempt, k: int, sides: np.ndarray, gue
     others that are not yet at a limit. It is 0 for a problem that has none."""
     part = case.model.slices[k]
     rest = case.model.rows.usable & (case.pins(attempt, k) == 0) & (sides == 0)
+    null, design = case.analyse_one(k, rest).null, case.model.designs[k]
+
+    def least_move(shares: np.ndarray) -> np.ndarray:
+        moves = _moves(design, apply(null, shares))
+        least = np.where(sides != 0, sides * moves, np.inf).min(axis=1, keepdims=True)
+        return np.where(np.abs(moves * rest).max(axis=1, keepdims=True) <= 1e-4 * least, least, 0)
+
+    shares = guess[:, part] * null.any(axis=1)
+    least = least_move(shares)
+    # A coefficient that the proof can do without has no particular limit, and must not be given a sign.
+    spare = np.flatnonzero(shares[np.count_nonzero(shares, axis=1) > 1].any(axis=0))
+    for j in spare[::-1] if len(spare) <= _MOST_PRUNED else ():
+        fewer = shares * (np.arange(shares.shape[1]) != j)
+        moved = least_move(fewer)
+        enough = (least > 0) & (moved > 1e-3 * least)
+        shares, least = np.where(enough, fewer, shares), np.where(enough, moved, least)
     direction = np.zeros_like(guess)
-    direction[:, part] = apply(case.analyse_one(k, rest).null, guess[:, part])
-    moves = _moves(case.model.designs[k], direction[:, part])
-    least = np.where(sides != 0, sides * moves, np.inf).min(axis=1, keepdims=True)
-    proved = (least > 0) & (np.abs(moves * rest).max(axis=1, keepdims=True) <= 1e-4 * least)
-    return np.where(proved, direction / least, 0)
+    direction[:, part] = np.where(least > 0, apply(null, shares) / least, 0)
+    return direction
 
 
 def by_linear_program(case: Case, attempt: Attempt, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
