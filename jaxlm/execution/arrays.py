@@ -56,6 +56,12 @@ def put(tree: Tree, index: Any, part: Tree, size: int) -> Tree:
     return jax.tree.map(replaced, tree, part)
 
 
+def never_alone(index: np.ndarray, among: int) -> np.ndarray:
+    """`index`, with a lone problem of `among` twice: alone, its arrays would pass for shared ones, and
+    need a compilation of their own."""
+    return index.repeat(2) if len(index) == 1 < among else index
+
+
 def as_slice(index: np.ndarray) -> Any:
     """An increasing index as a slice if it is one, since a view is cheaper than a gather."""
     consecutive = len(index) and index[-1] - index[0] + 1 == len(index)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlm.execution.arrays import bucket, put, take, to_host
+from jaxlm.execution.arrays import bucket, never_alone, put, take, to_host
 from jaxlm.execution.batch import Batch
 from jaxlm.execution.kernels import Effort
 from jaxlm.execution.scope import default_device
@@ -52,7 +52,7 @@ def optimize(
     found = batch.map(solver, start, box, shared(eager), plan=plan, out_axes=_SHARED_COV if one_cov else 0)
     left = np.flatnonzero(found.status == RUNNING)
     if left.size:  # they begin again, so that no result depends on a problem's neighbours
-        left = left.repeat(2) if left.size == 1 else left
+        left = never_alone(left, batch.size)
         late = batch.select(left).map(maximize, *take((start, box), left), shared(rules), plan=plan)
         found = put(found, left, late, batch.size)
     return found

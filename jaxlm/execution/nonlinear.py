@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxlm.execution.arrays import put, take
+from jaxlm.execution.arrays import never_alone, put, take
 from jaxlm.execution.conditioning import SINGULAR
 from jaxlm.execution.driving import optimize
 from jaxlm.execution.estimates import Estimates
@@ -42,7 +42,7 @@ def _try_short_steps(task: "Task", found: Outcome) -> Outcome:
     index = np.flatnonzero(found.status > Status.CONVERGED)
     if not index.size or task.optimizer != "newton":
         return found
-    some = task.select(index.repeat(2) if index.size == 1 < task.batch.size else index)
+    some = task.select(never_alone(index, task.batch.size))
     rules = task.rules.patient()._replace(reach=np.float64(1))
     again = take(optimize(some.batch, some.start, some.box, rules, "newton"), slice(index.size))
     keep = np.flatnonzero((again.status == Status.CONVERGED) | (again.value > found.value[index]))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlm.execution.arrays import as_slice, padded
+from jaxlm.execution.arrays import as_slice, never_alone, padded
 from jaxlm.execution.groups import Segments
 from jaxlm.objectives import Regression
 
@@ -62,8 +62,7 @@ class Packed:
         return replace(self, leaves=leaves)
 
     def cut(self, chunk: Chunk) -> list[Any]:
-        # A lone problem goes in twice: with one entry its arrays would pass for shared ones.
-        index = chunk.index.repeat(2) if len(chunk.index) == 1 < chunk.lanes else chunk.index
+        index = never_alone(chunk.index, chunk.lanes)
         problems = as_slice(index)
         rows, real = self.groups.rows(index, chunk.length) if self.groups else (None, None)
         parts = []

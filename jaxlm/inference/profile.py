@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxlm.execution import estimate
-from jaxlm.execution.arrays import take
+from jaxlm.execution.arrays import never_alone, take
 from jaxlm.inference import distributions, ratios, refits
 from jaxlm.inference.solution import Solution
 
@@ -86,7 +86,7 @@ def _limits(solution: Solution, level: float, columns: np.ndarray) -> np.ndarray
         index = np.flatnonzero(~search.done)
         if not index.size:
             break
-        index = index.repeat(2) if index.size == 1 < len(sought) else index  # keeps the compiled program
+        index = never_alone(index, len(sought))
         search.update(index, roots(index, search.trial[index]))
     found[sought] = np.where(search.answer == search.reach, bound[sought], origin + unit * search.answer)
     return found.reshape(shape)

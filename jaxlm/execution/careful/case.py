@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlm.designs import Coded, Dense
 from jaxlm.execution import chunks, conditioning, coordinates
-from jaxlm.execution.arrays import apply, put, take
+from jaxlm.execution.arrays import apply, never_alone, put, take
 from jaxlm.execution.batch import Batch
 from jaxlm.execution.conditioning import Basis
 from jaxlm.execution.driving import optimize
@@ -180,7 +180,7 @@ def on_some(
     index = np.flatnonzero(mask)
     if not index.size:
         return attempt
-    index = index.repeat(2) if index.size == 1 < case.size else index  # one alone would compile anew
+    index = never_alone(index, case.size)
     some = (case, attempt, *more) if mask.all() else take((case, attempt, *more), index)
     return put(attempt, index, remedy(*some), case.size)
 
