@@ -1,7 +1,7 @@
-"""Gauss-Jordan elimination for a small positive-definite matrix, in arithmetic that fuses across a batch.
+"""Gauss-Jordan elimination for small positive-definite matrices, with a batch on the trailing axes.
 
-Library routines take one matrix at a time, and OpenBLAS takes a lock for each: on two threads they ran
-seven times slower than this. Each function also gives the pivots.
+Library routines take one matrix at a time, and OpenBLAS takes a lock for each. This is arithmetic on
+whole batches, which runs along memory.
 """
 
 import jax
@@ -9,40 +9,32 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def _by_entries(matrix: Array) -> bool:
-    """Scalar code is fastest, and a GPU keeps it in registers, but a CPU is slow to compile much of it."""
-    return len(matrix) <= 4 or jax.default_backend() != "cpu"
-
-
-def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
-    if _by_entries(matrix):
-        found, last = _invert_by_entries(matrix)
-        return sum((found[k] * right[k] for k in range(len(right))), jnp.zeros_like(right)), last
-    columns, place, pivots = jnp.concatenate([matrix, right[None]]), jnp.arange(len(matrix)), []
-    for k in range(len(matrix)):
-        pivots.append(columns[0, k])
-        scaled = columns[1:, k, None] / pivots[k]
-        rest = jnp.where(place == k, scaled, columns[1:] - scaled * columns[0])
-        columns = jax.lax.optimization_barrier(rest)  # or each step would recompute those before it
-    return columns[0], jnp.stack(pivots)
-
-
 def invert(matrix: Array) -> tuple[Array, Array]:
-    if _by_entries(matrix):
-        return _invert_by_entries(matrix)
+    """The inverse and the pivots."""
+    return _by_rows(matrix) if jax.default_backend() == "cpu" else _by_entries(matrix)
 
-    def sweep(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        swept, pivots = state
-        here = jnp.arange(len(swept)) == k
-        row = jnp.where(here, -1, swept[k])
-        rest = jnp.where(here[:, None] | here[None, :], 0, swept)
-        return rest - row[:, None] * (row / swept[k, k])[None, :], jnp.where(here, swept[k], pivots)
 
-    swept, pivots = jax.lax.fori_loop(0, len(matrix), sweep, (matrix, matrix[0]))
+def _by_rows(matrix: Array) -> tuple[Array, Array]:
+    """A loop, since a CPU compiles each step that is written out by itself."""
+    place = jnp.arange(len(matrix)).reshape(-1, *[1] * (matrix.ndim - 2))
+
+    def entry(array: Array, k: Array) -> Array:
+        return jax.lax.dynamic_index_in_dim(array, k, keepdims=False, allow_negative_indices=False)
+
+    def sweep(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        swept, row, pivots = state  # with its row at hand, the matrix can change in place
+        here = place == k
+        edge = jnp.where(here, -1, row)
+        rest = jnp.where(here[:, None] | here[None], 0, swept)
+        swept = rest - edge[:, None] * (edge * (1 / entry(row, k)))[None]
+        return swept, entry(swept, k + 1), jnp.where(here, row, pivots)
+
+    swept, _, pivots = jax.lax.fori_loop(0, len(matrix), sweep, (matrix, matrix[0], matrix[0]))
     return -swept, pivots
 
 
-def _invert_by_entries(matrix: Array) -> tuple[Array, Array]:
+def _by_entries(matrix: Array) -> tuple[Array, Array]:
+    """Scalar code, which a GPU fuses into one kernel and keeps in registers."""
     span, pivots = range(len(matrix)), []
     lower = {(i, j): matrix[i, j] for i in span for j in range(i + 1)}
     for k in span:

@@ -1,7 +1,11 @@
-"""Algebra for one positive-definite matrix, written to be mapped over a batch. Any other gives NaN."""
+"""Algebra for positive-definite matrices. Any other gives NaN.
 
+A matrix is `(p, p)` and a vector `(p,)`. A batch of them has further axes after those, or comes by `vmap`.
+"""
+
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -11,102 +15,137 @@ from jax.lax import linalg
 
 from jaxlm.numerics import elimination
 
-_SMALL = 12  # up to this size a batch is eliminated by hand; the work grows as size³
 _INLINE_WORK = 190_000  # flops; jaxlib gives a larger batch of LAPACK calls to its thread pool
 
 
-def _routine(library: Callable[..., Any], small: Callable[..., Any] | None, *operands: Array) -> Any:
-    """`library(*operands)`, the first of which is the matrix, with a rule of its own for `vmap`."""
-    mappable = jax.custom_batching.custom_vmap(library)
+def diagonal(matrix: Array) -> Array:
+    return matrix.reshape(-1, *matrix.shape[2:])[:: len(matrix) + 1]  # a slice fuses, where `diag` gathers
 
-    @mappable.def_vmap
+
+def identity_like(matrix: Array) -> Array:
+    return jnp.eye(len(matrix), dtype=matrix.dtype).reshape(matrix.shape[:2] + (1,) * (matrix.ndim - 2))
+
+
+def dot(left: Array, right: Array) -> Array:
+    return jnp.sum(left * right, axis=0)
+
+
+def times(symmetric: Array, vector: Array) -> Array:
+    if symmetric.ndim == 2 or not _is_small(symmetric):
+        return dot(symmetric, vector[:, None])
+    return reduce(jnp.add, map(jnp.multiply, symmetric, vector))  # written out, it is ten times as fast
+
+
+def _is_small(matrix: Array) -> bool:
+    """Whether a batch of these is best worked on by hand. The work grows as size³."""
+    return len(matrix) <= (20 if jax.default_backend() == "cpu" else 12)
+
+
+def _routine(library: Callable[..., Any], small: Callable[..., Any] | None) -> Callable[..., Any]:
+    """A function of a matrix and any vectors, from one for a single matrix and one for a batch of small."""
+
+    @jax.custom_batching.custom_vmap
+    def routine(*operands: Array) -> Any:
+        matrix = operands[0]
+        if matrix.ndim == 2:
+            return library(*operands)
+        if small is not None and _is_small(matrix):
+            return small(*operands)
+        return _in_groups(library, operands)
+
+    @routine.def_vmap
     def _(size: int, mapped: list[bool], *given: Array) -> tuple[Any, Any]:
-        axes, width = [0 if flag else None for flag in mapped], given[0].shape[-1]
-        if small is not None and width <= _SMALL:
-            found = jax.vmap(small, axes)(*given)
-        elif not mapped[0] or jax.default_backend() != "cpu":
-            found = jax.vmap(library, axes)(*given)
-        else:
-            found = _in_groups(library, size, axes, given)
+        last = [
+            jnp.moveaxis(a, 0, -1) if flag else jnp.broadcast_to(a[..., None], (*a.shape, size))
+            for a, flag in zip(given, mapped, strict=True)
+        ]
+        found = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), routine(*last))
         return found, jax.tree.map(lambda _: True, found)
 
-    return mappable(*operands)
+    return routine
 
 
-def _in_groups(
-    library: Callable[..., Any], size: int, axes: list[int | None], given: tuple[Array, ...]
-) -> Any:
-    """Map in groups that jaxlib keeps on the calling thread.
+def _in_groups(library: Callable[..., Any], operands: tuple[Array, ...]) -> Any:
+    """Map over the batch, on a CPU in groups that jaxlib keeps on the calling thread.
 
     It would wait for its thread pool from inside that pool, which deadlocks when calls run side by side.
     """
-    count = -(-size // max(1, _INLINE_WORK // given[0].shape[-1] ** 3))
-    index = jnp.arange(count * -(-size // count)).clip(max=size - 1).reshape(count, -1)
-
-    def on_group(members: Array) -> Any:
-        parts = [a if axis is None else a[members] for a, axis in zip(given, axes, strict=True)]
-        return jax.vmap(library, axes)(*parts)
-
-    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:size], jax.lax.map(on_group, index))
-
-
-def diagonal(matrix: Array) -> Array:
-    return matrix.reshape(-1)[:: len(matrix) + 1]  # a slice fuses, where `jnp.diag` gathers
+    width, _, *batch = operands[0].shape
+    size = math.prod(batch)
+    flat = [jnp.moveaxis(a.reshape(*a.shape[: -len(batch)], size), -1, 0) for a in operands]
+    count = -(-size // max(1, _INLINE_WORK // width**3)) if jax.default_backend() == "cpu" else 1
+    if count == 1:
+        found = jax.vmap(library)(*flat)
+    else:
+        index = jnp.arange(count * -(-size // count)).clip(max=size - 1).reshape(count, -1)
+        found = jax.lax.map(lambda members: jax.vmap(library)(*(a[members] for a in flat)), index)
+        found = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:size], found)
+    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1).reshape(*a.shape[1:], *batch), found)
 
 
 _cholesky = partial(linalg.cholesky, symmetrize_input=False)
 _triangular = partial(linalg.triangular_solve, left_side=True, lower=True)
 
 
-def _solve(matrix: Array, right: Array) -> tuple[Array, Array]:
+def _solve_one(matrix: Array, right: Array) -> tuple[Array, Array]:
     factor = _cholesky(matrix)
     return _triangular(factor, _triangular(factor, right), transpose_a=True), diagonal(factor) ** 2
 
 
-def _inverse_root(matrix: Array) -> Array:
-    return _triangular(_cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype))
+def _solve_small(matrix: Array, right: Array) -> tuple[Array, Array]:
+    found, pivots = elimination.invert(matrix)
+    return times(found, right), pivots
 
 
-def _invert(matrix: Array) -> tuple[Array, Array]:
-    root = _inverse_root(matrix)
+def _inverse_root_one(matrix: Array) -> Array:
+    return _triangular(_cholesky(matrix), identity_like(matrix))
+
+
+def _invert_one(matrix: Array) -> tuple[Array, Array]:
+    root = _inverse_root_one(matrix)
     return root.T @ root, diagonal(root) ** -2
+
+
+_solve = _routine(_solve_one, _solve_small)
+_inverse_root = _routine(_inverse_root_one, None)
+_invert = _routine(_invert_one, elimination.invert)
 
 
 def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
     """matrix⁻¹ · right, and the pivots. The solution means nothing unless they are all positive."""
-    return _routine(_solve, elimination.solve, matrix, right)
+    return _solve(matrix, right)
 
 
 def inverse_root(matrix: Array) -> Array:
     """The lower-triangular R with RᵀR = matrix⁻¹."""
-    return _routine(_inverse_root, None, matrix)
+    return _inverse_root(matrix)
 
 
 @jax.custom_jvp
 def inverse(matrix: Array) -> Array:
-    found, pivots = _routine(_invert, elimination.invert, matrix)
-    return jnp.where(jnp.all(pivots > 0), found, jnp.nan)
+    found, pivots = _invert(matrix)
+    return jnp.where(jnp.all(pivots > 0, axis=0), found, jnp.nan)
 
 
 @jax.custom_jvp
 def log_determinant(matrix: Array) -> Array:
-    return jnp.log(_routine(_invert, elimination.invert, matrix)[1]).sum()
+    return jnp.log(_invert(matrix)[1]).sum(axis=0)
 
 
 @inverse.defjvp
 def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    found = inverse(*primals)
-    return found, -found @ tangents[0] @ found
+    found, product = inverse(*primals), partial(jnp.einsum, "ij...,jk...->ik...")
+    return found, -product(product(found, tangents[0]), found)
 
 
 @log_determinant.defjvp
 def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return log_determinant(*primals), jnp.vdot(inverse(*primals), tangents[0])
+    return log_determinant(*primals), jnp.sum(inverse(*primals) * tangents[0], axis=(0, 1))
 
 
 def restrict(matrix: Array, free: Array) -> Array:
     """`matrix` with the identity's rows and columns wherever `free` is false."""
-    return jnp.where(free[:, None] & free[None, :], matrix, jnp.eye(len(matrix), dtype=matrix.dtype))
+    return jnp.where(free[:, None] & free[None, :], matrix, identity_like(matrix))
 
 
 def restricted_inverse(matrix: Array, free: Array) -> Array:

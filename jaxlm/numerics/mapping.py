@@ -16,12 +16,39 @@ def shared(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[None], tree)
 
 
-def exceeds_share(flag: jax.Array, share: jax.Array | float) -> jax.Array:
-    """Whether `flag` is set in more than `share` of the mapped problems; outside a map, `flag` itself."""
+def side_by_side(tree: Any) -> Any:
+    """Inside `per_problem`: all problems' `tree`, with the batch as the last axis of each array.
+
+    Arithmetic on short vectors then runs along the batch, and can act on the batch as a whole. `vmap`
+    would move that axis to the front in every loop. With a lone problem this changes nothing.
+    """
+    if not _is_mapped():
+        return tree
+    return jax.tree.map(lambda leaf: jax.lax.all_gather(leaf, _AXIS, axis=jax.numpy.ndim(leaf)), tree)
+
+
+def own_part(tree: Any) -> Any:
+    """Undoes `side_by_side`."""
+    return _picked(tree, jax.lax.axis_index(_AXIS)) if _is_mapped() else tree
+
+
+def _is_mapped() -> bool:
     try:
-        return jax.lax.psum(flag.astype("int32"), _AXIS) > share * jax.lax.axis_size(_AXIS)
+        jax.lax.axis_size(_AXIS)
     except NameError:
-        return flag
+        return False
+    return True
+
+
+@jax.custom_batching.custom_vmap
+def _picked(tree: Any, index: jax.Array) -> Any:
+    return jax.tree.map(lambda leaf: leaf[..., index], tree)
+
+
+@_picked.def_vmap
+def _(size: int, mapped: Any, tree: Any, index: jax.Array) -> tuple[Any, Any]:
+    """Each problem takes its own, so a transpose does for the gather, and cancels against others."""
+    return jax.tree.map(lambda leaf: jax.numpy.moveaxis(leaf, -1, 0), tree), jax.tree.map(lambda _: True, tree)
 
 
 def per_problem(function: Callable[..., Any], *arguments: Any, out_axes: Any = 0) -> Any:

@@ -1,7 +1,8 @@
-"""Damped Newton as two pure functions over one problem's state, with one evaluation per step.
+"""Damped Newton as two pure functions over a problem's state, with one evaluation per step.
 
 `update` takes in the evaluation at `state.trial`; `propose` stops or picks the next trial. A rejected
 step is a change of state, not an inner loop, so any driver can run this and a batch stays in step.
+For a batch, every array has the problems on its last axis.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlm.numerics import linalg
-from jaxlm.numerics.mapping import exceeds_share
+from jaxlm.numerics.linalg import dot
 from jaxlm.objectives import Box, Evaluation
 from jaxlm.solvers.status import DRIFTING, RUNNING, Status
 from jaxlm.solvers.stopping import Rules, has_converged, levels
@@ -57,7 +58,7 @@ def init(start: Array, pivots: Array | None = None, wary: bool = False) -> State
 
 
 def choose(condition: Array, this: Any, that: Any) -> Any:
-    return jax.tree.map(lambda a, b: jax.lax.select(condition, a, b), this, that)
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), this, that)
 
 
 def movable(coef: Array, score: Array, box: Box) -> Array:
@@ -67,13 +68,13 @@ def movable(coef: Array, score: Array, box: Box) -> Array:
 
 def update(state: State, found: Evaluation, rules: Rules) -> State:
     step, level = state.trial - state.coef, levels(state.at, state.coef, rules)
-    gain, promised, slope = found.value - state.at.value, state.promised, jnp.sum(state.at.score * step)
-    finite = jnp.isfinite(found.value + jnp.sum(found.score + linalg.diagonal(found.information)))
+    gain, promised, slope = found.value - state.at.value, state.promised, dot(state.at.score, step)
+    finite = jnp.isfinite(found.value + jnp.sum(found.score + linalg.diagonal(found.information), axis=0))
     first = state.steps == 0
     # Near the top, values drown in rounding. The slope along the step does not.
     drowned = (promised <= level.noise) & (gain >= -level.noise)
     faint = promised <= jnp.finfo(step.dtype).eps ** 0.75 * level.unit  # then even the slope is noisy
-    levelled = jnp.abs(jnp.sum(found.score * step)) <= jnp.where(faint, 10, 0.1) * slope
+    levelled = jnp.abs(dot(found.score, step)) <= jnp.where(faint, 10, 0.1) * slope
     trusted = first | drowned | (state.full & levelled & (promised <= level.unit) & (gain >= -level.unit))
     accept = finite & (trusted | ((promised > 0) & (gain > 1e-4 * promised)))
 
@@ -96,8 +97,8 @@ def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State
     free = movable(coef, at.score, box)
     score, information = jnp.where(free, at.score, 0), linalg.restrict(at.information, free)
     (newton, pivots), diagonal = linalg.solve(information, score), jnp.abs(linalg.diagonal(information))
-    definite = jnp.all(pivots > 16 * eps * diagonal)
-    decrement = jnp.sum(score * newton)
+    definite = jnp.all(pivots > 16 * eps * diagonal, axis=0)
+    decrement = dot(score, newton)
 
     metric = jnp.maximum(state.metric, jnp.sqrt(jnp.abs(linalg.diagonal(at.information))))
     scale = jnp.where(free & (metric > 0), metric, 1)
@@ -118,16 +119,16 @@ def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State
             jnp.where(fits, newton, damped_step(information, score, scale, radius, running & ~fits))
         )
         step = trial - coef
-        return trial, jnp.where(full, decrement / 2, jnp.sum(step * (score - information @ step / 2)))
+        return trial, jnp.where(full, decrement / 2, dot(step, score - linalg.times(information, step) / 2))
 
     trial = limited(newton)
-    full = fits & jnp.all(trial == coef + newton)
-    needed = exceeds_share(running & ~full, 0)  # seldom, and then the whole batch skips the work
+    full = fits & jnp.all(trial == coef + newton, axis=0)
+    needed = jnp.any(running & ~full)  # seldom, and then the whole batch skips the work
     trial, promised = jax.lax.cond(needed, shortened, lambda: (trial, decrement / 2))
 
     ratios = pivots / state.pivots
-    fading = jnp.where(state.full, jnp.where(jnp.min(ratios) < 0.6, state.fading + 1, 0), state.fading)
-    change = jnp.max(jnp.abs(ratios - 1))
+    fading = jnp.where(state.full, jnp.where(ratios.min(axis=0) < 0.6, state.fading + 1, 0), state.fading)
+    change = jnp.abs(ratios - 1).max(axis=0)
     converged = definite & state.full & has_converged(decrement, state.decrement, change, level, rules)
     status = jnp.full((), RUNNING, jnp.int32)
     for condition, outcome in (  # the last that holds decides
@@ -136,7 +137,7 @@ def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State
         (~definite & (steepness**2 <= level.enough), Status.NOT_IDENTIFIED),
         (definite & state.full & (fading >= 3) & (decrement <= rules.drift * level.unit), DRIFTING),
         (converged, Status.CONVERGED),
-        ((rules.fragile > 0) & ~jnp.all(pivots > rules.fragile * diagonal), Status.NOT_IDENTIFIED),
+        ((rules.fragile > 0) & ~jnp.all(pivots > rules.fragile * diagonal, axis=0), Status.NOT_IDENTIFIED),
         (~jnp.isfinite(at.value), Status.NOT_CONVERGED),
     ):
         status = jnp.where(condition, int(outcome), status)

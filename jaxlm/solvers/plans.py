@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlm.numerics import linalg
-from jaxlm.numerics.mapping import exceeds_share
+from jaxlm.numerics.mapping import own_part, side_by_side
 from jaxlm.objectives import Box, Evaluation, Objective, Regression
 from jaxlm.solvers import newton
 from jaxlm.solvers.first_order import descend
@@ -74,23 +74,31 @@ def maximize(objective: Objective, given: Array, box: Box, rules: Rules, plan: P
 def iterate(
     evaluate: Evaluate, state: newton.State, rules: Rules, box: Box, stride: Array | None
 ) -> newton.State:
-    """Run Newton on the device."""
+    """Run Newton on the device. Of a batch, the share `rules.stragglers` may be left running."""
+    state, box, stride, max_iter = side_by_side((state, box, stride, rules.max_iter))
+    rules = rules._replace(max_iter=max_iter)
 
     def unfinished(state: newton.State) -> Array:
-        return exceeds_share(state.status == RUNNING, rules.stragglers)
+        running = state.status == RUNNING
+        return running.sum() > rules.stragglers * running.size
 
-    return jax.lax.while_loop(
-        unfinished, lambda state: newton.advance(state, evaluate(state.trial), box, stride, rules), state
-    )
+    def step(state: newton.State) -> newton.State:
+        # The barriers keep transposes out of the matrix products, which they would send to a slower library.
+        found = evaluate(jax.lax.optimization_barrier(own_part(state.trial)))
+        found = found._replace(score=jax.lax.optimization_barrier(found.score))
+        return newton.advance(state, side_by_side(found), box, stride, rules)
+
+    return own_part(jax.lax.while_loop(unfinished, step, state))
 
 
 def conclude(state: newton.State, information: Array, box: Box) -> Outcome:
+    state, information, box = side_by_side((state, information, box))
     at = state.at
     cov = linalg.restricted_inverse(information, newton.movable(state.coef, at.score, box))
     coef = jnp.where(state.status == Status.CONVERGED, box.clip(state.coef + state.newton), state.coef)
-    inflation = jnp.max(linalg.diagonal(cov) * linalg.diagonal(information))
-    return Outcome(
-        coef, cov, state.status, state.steps, at.value, at.nobs, at.spread, state.newton, inflation
+    inflation = jnp.max(linalg.diagonal(cov) * linalg.diagonal(information), axis=0)
+    return own_part(
+        Outcome(coef, cov, state.status, state.steps, at.value, at.nobs, at.spread, state.newton, inflation)
     )
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm.numerics.linalg import diagonal
+from jaxlm.numerics.linalg import diagonal, dot
 from jaxlm.objectives import Evaluation
 
 
@@ -44,7 +44,7 @@ class Levels(NamedTuple):
 def levels(at: Evaluation, coef: Array, rules: Rules) -> Levels:
     eps = jnp.finfo(coef.dtype).eps
     unit = at.spread / at.nobs
-    rounding = (8 * eps) ** 2 * (at.magnitude + jnp.sum(jnp.abs(diagonal(at.information)) * coef * coef))
+    rounding = (8 * eps) ** 2 * (at.magnitude + dot(jnp.abs(diagonal(at.information)) * coef, coef))
     noise = 1e3 * eps * (jnp.abs(at.value) + unit) + rounding + jnp.sqrt(unit) * jnp.sqrt(rounding)
     # With many rows the same accuracy in η is a larger decrement.
     return Levels(unit, rounding, noise, rules.tol * unit * jnp.maximum(1, at.nobs / 1000) + rounding)

@@ -18,7 +18,7 @@ class _Search(NamedTuple):
 
 
 def length(vector: Array) -> Array:
-    return jnp.sqrt(jnp.sum(vector * vector))
+    return jnp.sqrt(linalg.dot(vector, vector))
 
 
 def damped_step(information: Array, score: Array, metric: Array, radius: Array, needed: Array) -> Array:
@@ -26,27 +26,26 @@ def damped_step(information: Array, score: Array, metric: Array, radius: Array, 
 
     This is Moré and Sorensen's safeguarded search. It costs nothing where it is not `needed`.
     """
-    eye = jnp.eye(len(score), dtype=score.dtype)
     slope = score / metric
 
     def improve(search: _Search) -> _Search:
         scaled = information / (metric[:, None] * metric[None, :])
-        inverse = linalg.inverse(scaled + search.damping * eye)
-        step = inverse @ slope
+        inverse = linalg.inverse(scaled + search.damping * linalg.identity_like(scaled))
+        step = linalg.times(inverse, slope)
         size = length(step)
         short = size < radius  # false too where the matrix is not definite
         low, high = (
             jnp.where(short, search.low, search.damping),
             jnp.where(short, search.damping, search.high),
         )
-        damping = search.damping + size**2 / jnp.sum(step * (inverse @ step)) * (size / radius - 1)
+        damping = search.damping + size**2 / linalg.dot(step, linalg.times(inverse, step)) * (size / radius - 1)
         between = jnp.maximum(jnp.sqrt(low * high), 1e-3 * high)
         done = ((size < 1.1 * radius) & (size > 0.8 * radius)) | (short & (high - low <= 0.1 * high + 1e-15))
         return _Search(
             jnp.where((damping > low) & (damping < high), damping, between),
             low,
             high,
-            jnp.where(short | done, step, search.step),
+            jnp.where((short | done) & (search.tries_left > 0), step, search.step),
             jnp.where(done, 0, search.tries_left - 1),
         )
 
@@ -54,4 +53,4 @@ def damped_step(information: Array, score: Array, metric: Array, radius: Array, 
     high = length(slope) / radius + 10 * len(score)
     steepest = slope * (radius / length(slope))
     first = _Search(1e-4 * high, jnp.zeros_like(high), high, steepest, jnp.where(needed, 20, 0))
-    return jax.lax.while_loop(lambda search: search.tries_left > 0, improve, first).step / metric
+    return jax.lax.while_loop(lambda search: jnp.any(search.tries_left > 0), improve, first).step / metric

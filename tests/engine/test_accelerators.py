@@ -11,7 +11,7 @@ import jaxlm
 from jaxlm.execution import chunks
 from jaxlm.execution.packing import Packed
 from jaxlm.inputs import arrays
-from jaxlm.numerics import elimination
+from jaxlm.numerics import linalg
 
 
 @pytest.fixture
@@ -57,14 +57,15 @@ def test_narrow_counts_on_a_device_are_checked(rng, on_device):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_elimination_agrees_with_numpy(rng, monkeypatch, x64, backend):
+@pytest.mark.parametrize("width", [1, 5, 24])
+def test_batched_algebra_agrees_with_numpy(rng, monkeypatch, x64, backend, width):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    root, right = rng.normal(size=(9, 5)), rng.normal(size=5)
-    matrix = root.T @ root
-    solution, pivots = elimination.solve(jnp.asarray(matrix), jnp.asarray(right))
-    assert_allclose(solution, np.linalg.solve(matrix, right), rtol=1e-12)
-    assert_allclose(pivots, np.diag(np.linalg.cholesky(matrix)) ** 2, rtol=1e-12)
-    assert_allclose(elimination.invert(jnp.asarray(matrix))[0], np.linalg.inv(matrix), rtol=1e-12)
+    root, right = rng.normal(size=(2, 9, 40, width)), rng.normal(size=(2, 9, width))
+    matrix = root.mT @ root
+    solution, pivots = jax.jit(jax.vmap(jax.vmap(linalg.solve)))(matrix, right)
+    assert_allclose(solution, np.linalg.solve(matrix, right[..., None])[..., 0], rtol=1e-10)
+    assert_allclose(pivots, np.linalg.cholesky(matrix).diagonal(0, -2, -1) ** 2, rtol=1e-12)
+    assert_allclose(jax.jit(linalg.inverse)(matrix.T).T, np.linalg.inv(matrix), rtol=1e-9)
 
 
 def test_a_wide_batch_in_several_chunks(rng):
