@@ -17,7 +17,7 @@ from jaxlm.families.definition import arguments_of
 from jaxlm.inference.context import Context
 from jaxlm.inputs.arrays import as_numbers, as_rows, batch_shape, device_of
 from jaxlm.inputs.constraints import constraints, shapes_of
-from jaxlm.inputs.dependence import context_of, read_labels
+from jaxlm.inputs.dependence import dependence_of, read_labels
 from jaxlm.inputs.pytrees import Batched
 from jaxlm.inputs.regression import Inputs, Predictor, per_row, solve_regression
 from jaxlm.inputs.solving import rules_for, solved
@@ -121,4 +121,4 @@ def _row_context(options: Options, model: FreeForm) -> Context:
     for name, codes in labels.items():
         if codes.min() < 0:
             raise ValueError(f"{name} is missing in row {codes.argmin()}, and mle drops no rows.")
-    return context_of(options, labels, rows)
+    return Context(*dependence_of(options, labels, rows))

@@ -4,6 +4,7 @@ import difflib
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -43,7 +44,7 @@ class Options:
     progress: bool | None = None
     mesh: Any = None
 
-    @property
+    @cached_property
     def numbers(self) -> dict[str, Any]:
         """The numeric per-row inputs that were given, by name."""
         given = {name: getattr(self, name) for name in ("weights", "freq_weights", "offset", "trials")}
@@ -54,7 +55,7 @@ class Options:
         """The per-row inputs that the family is given, besides the response and the weights."""
         return [name for name in self.family.columns if name == "trials" or name in self.columns]
 
-    @property
+    @cached_property
     def ways(self) -> list[Any]:
         """The clusterings: none, one, or two given as a pair."""
         given = self.cluster
@@ -67,7 +68,7 @@ class Options:
             several = getattr(given, "ndim", 1) == 2
         return list(given) if several else [] if given is None else [given]
 
-    @property
+    @cached_property
     def labels(self) -> dict[str, Any]:
         """The per-row inputs that were given and need not be numbers, by name."""
         given = dict(zip(("cluster", "the second cluster"), self.ways, strict=False))
@@ -84,7 +85,20 @@ def read_options(
     predictors: Mapping[str, Any] | None = None,
 ) -> Options:
     """Check the options that `caller` was `given`. `predictors` are the further parameters with their own."""
-    predictors = {} if predictors is None else predictors
+    if predictors is None and not refused and all(type(value) is str for value in given.values()):
+        return _of_words(caller, **given)
+    return _read(caller, given, refused, {} if predictors is None else predictors)
+
+
+@lru_cache(256)
+def _of_words(caller: str, /, **given: str) -> Options:
+    """The usual options, such as a family's name, take longer to check than a small fit can spare."""
+    return _read(caller, given, (), {})
+
+
+def _read(
+    caller: str, given: Mapping[str, Any], refused: Collection[str], predictors: Mapping[str, Any]
+) -> Options:
     if not isinstance(predictors, Mapping):
         what = "formulas" if caller == "fit" else "designs"
         raise ValueError(f"{what} must be a dict by further parameter, as in {what}={{'sigma': ...}}.")

@@ -1,7 +1,9 @@
 """A fit of more Parquet than it may hold in memory."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,16 +42,26 @@ def parquet(scale: float) -> Workload:
         passes.clear()
         return answer(jaxlm.fit(FORMULA, dataset, family="poisson", progress=False))
 
-    def read() -> None:
+    def read(**settings: Any) -> None:
         for _ in passes:
-            for _ in dataset.to_batches():
+            for _ in dataset.to_batches(**settings):
                 pass
 
     def in_memory():
         table = dataset.to_table()
         return lambda: answer(jaxlm.fit(FORMULA, table, family="poisson"))
 
-    peers = [Peer("only reading, as often", lambda: read, target=1 / 3, tolerance=None, own=True)]
+    unbuffered = ds.ParquetFragmentScanOptions(pre_buffer=False)
+    scans = {
+        "Arrow's defaults": partial(read),
+        "little read-ahead": partial(
+            read, batch_readahead=2, fragment_readahead=2, fragment_scan_options=unbuffered
+        ),
+    }
+    peers = [
+        Peer("only reading, as often", lambda scan=scan: scan, 1 / 3, None, setting=setting, own=True)
+        for setting, scan in scans.items()
+    ]
     if rows <= 5_000_000:
         peers.append(Peer("jaxlm in memory", in_memory, tolerance=1e-9, own=True))
     return Workload(

@@ -3,7 +3,20 @@
 from jaxlm.designs.augmented import Augmented
 from jaxlm.designs.base import Design, Linear, cross
 from jaxlm.designs.coded import Coded, Term
+from jaxlm.designs.columnar import Columnar
 from jaxlm.designs.curve import Curve
 from jaxlm.designs.dense import Constant, Dense, Paired
 
-__all__ = ["Augmented", "Coded", "Constant", "Curve", "Dense", "Design", "Linear", "Paired", "Term", "cross"]
+__all__ = [
+    "Augmented",
+    "Coded",
+    "Columnar",
+    "Constant",
+    "Curve",
+    "Dense",
+    "Design",
+    "Linear",
+    "Paired",
+    "Term",
+    "cross",
+]

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlm.designs.base import Design, Linear
+from jaxlm.designs.base import Design
+from jaxlm.designs.columnar import Transposed
 from jaxlm.numerics.mapping import shared
 from jaxlm.numerics.programs import Program, trace, unwrapped
 
@@ -54,9 +55,9 @@ class Curve(Design):
     def predict(self, coef: Array) -> Array:
         return self.function((self.x, list(coef)))
 
-    def tangent(self, coef: Array, usable: Array) -> "Jacobian":
+    def tangent(self, coef: Array, usable: Array) -> Transposed:
         along = jax.vmap(lambda axis: jax.jvp(self.predict, (coef,), (axis,))[1])
-        return Jacobian(jnp.where(usable, along(jnp.eye(self.size, dtype=coef.dtype)), 0))
+        return Transposed(jnp.where(usable, along(jnp.eye(self.size, dtype=coef.dtype)), 0))
 
     def arrays(self) -> list[Any]:
         return jax.tree.leaves(self.x)
@@ -70,26 +71,3 @@ class Curve(Design):
     def bend(self, coef: Array, slopes: Array, usable: Array) -> Array:
         """Σ slopeᵢ · ∇²ηᵢ: the part of the Hessian that Gauss-Newton leaves out."""
         return jax.jacfwd(lambda at: self.tangent(at, usable).score(slopes))(coef)
-
-
-@dataclass(frozen=True)
-class Jacobian(Linear):
-    """A curve's derivatives, one row for each coefficient: products then run along memory."""
-
-    transposed: Array
-
-    @property
-    def width(self) -> int:
-        return len(self.transposed)
-
-    def predict(self, coef: Array) -> Array:
-        return coef @ self.transposed
-
-    def score(self, rows: Array) -> Array:
-        return self.transposed @ rows
-
-    def gram(self, weights: Array) -> Array:
-        return jnp.einsum("in,jn->ij", self.transposed * weights, self.transposed)
-
-    def matrix(self, like: Any) -> Any:
-        return self.transposed.T

@@ -1,8 +1,8 @@
 """Plain matrices: a problem's own, one that a batch shares, and a lone intercept."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,8 +43,11 @@ class Dense(Linear):
     def matrix(self, like: Any) -> Any:
         return self.columns
 
-    def flattened(self, flatten: Callable[[Any, int], Any]) -> Self:
-        return replace(self, columns=flatten(self.columns, 2))
+    def arrays(self) -> list[Any]:
+        return [self.columns]
+
+    def flattened(self, flatten: Callable[[Any, int], Any]) -> "Dense":
+        return Dense(flatten(self.columns, 2))
 
     def for_batch(self) -> "Dense":
         if not self.pairs_up:

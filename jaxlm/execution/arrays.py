@@ -123,4 +123,4 @@ def apply(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
 
 
 def diagonals(matrix: np.ndarray) -> np.ndarray:
-    return np.diagonal(matrix, axis1=-2, axis2=-1)
+    return matrix.diagonal(0, -2, -1)

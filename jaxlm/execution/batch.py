@@ -1,10 +1,10 @@
 """A batch of problems as the host holds it, and the ways to run a function on all of them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import cycle, pairwise, zip_longest
+from functools import cached_property, partial
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import jax
@@ -12,11 +12,11 @@ import numpy as np
 
 from jaxlm.execution import chunks
 from jaxlm.execution.arrays import as_slice, bucket, first_aligned_row, select, to_host
+from jaxlm.execution.dispatch import dispatch
 from jaxlm.execution.groups import Segments
 from jaxlm.execution.kernels import Effort, kernel
 from jaxlm.execution.packing import Chunk, Packed
-from jaxlm.execution.progress import tracked
-from jaxlm.execution.scope import in_parallel
+from jaxlm.execution.parcels import Parcel
 from jaxlm.objectives import Regression
 
 
@@ -36,16 +36,21 @@ class Batch:
     brief: bool = False  # whether it is run so little that it should be compiled cheaply, whatever its size
     devices: tuple[Any, ...] = ()  # those of a mesh, which take the chunks or blocks in turn
 
-    @cached_property
+    @property
+    def problems(self) -> int:
+        """The size that shapes are chosen for."""
+        return max(self.size, self.peers)
+
+    @property
     def length(self) -> int:
         """The number of rows; under `groups`, the table's."""
         return self.objective.rows.count.shape[1] if isinstance(self.objective, Regression) else 1
 
-    @cached_property
+    @property
     def pads_rows(self) -> bool:
         return isinstance(self.objective, Regression) and not self.objective.is_curve
 
-    @cached_property
+    @property
     def row_entries(self) -> int:
         return chunks.row_entries(self.objective)
 
@@ -53,8 +58,8 @@ class Batch:
     def is_small(self) -> bool:
         if not self.pads_rows:
             entries = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(self.objective))
-            return max(self.size, self.peers) * entries <= chunks.SMALL // 8
-        problems = 1 if self.groups else max(self.size, self.peers)
+            return self.problems * entries <= chunks.SMALL // 8
+        problems = 1 if self.groups else self.problems
         return problems * self.length * self.row_entries <= chunks.SMALL
 
     @property
@@ -64,9 +69,9 @@ class Batch:
             return True
         # With one predictor little of the time is in compiled loops. Groups compile once for each length.
         simple = self.pads_rows and len(self.objective.designs) == 1
-        return simple and bool(self.groups or max(self.size, self.peers) * self.length <= chunks.SMALL)
+        return simple and bool(self.groups or self.problems * self.length <= chunks.SMALL)
 
-    @cached_property
+    @property
     def is_tall(self) -> bool:
         """Whether each problem is read in blocks of rows, rather than several problems at once."""
         if (
@@ -76,44 +81,44 @@ class Batch:
             or (self.size > 2 and self.objective.shares_information)
         ):
             return False
-        spread = len(self.devices) > max(self.size, self.peers) and self.length >= 16 * self.objective.width
+        spread = len(self.devices) > self.problems and self.length >= 16 * self.objective.width
         return spread or chunks.is_tall(self.objective, self.length, self.device)
 
     def select(self, index: np.ndarray) -> "Batch":
         """These problems, in this order and with any repeats, without copying their data."""
         objective = jax.tree.map(lambda leaf: select(leaf, index), self.objective)
         groups = self.groups and self.groups.select(index)
-        peers = max(self.size, self.peers)
-        return Batch(objective, len(index), self.device, groups, peers, self.brief, self.devices)
+        return Batch(objective, len(index), self.device, groups, self.problems, self.brief, self.devices)
 
     def with_(self, **changes: Any) -> "Batch":
         """The same batch with some of the objective's fields replaced."""
-        return replace(self, objective=replace(self.objective, **changes))
+        return self.changed(partial(replace, **changes))
 
     def changed(self, change: Callable[[Any], Any]) -> "Batch":
         """The same batch with `change` made to its objective. It must treat each row by itself."""
-        return replace(self, objective=change(self.objective))
+        objective = change(self.objective)
+        return Batch(objective, self.size, self.device, self.groups, self.peers, self.brief, self.devices)
 
     def map(self, function: Callable[..., Any], *arguments: Any, out_axes: Any = 0, **static: Any) -> Any:
         """One result for each problem, from all its rows at once."""
-        return self._gather(self._run(function, arguments, static, self._chunks(), out_axes))
+        return self._gather(self.run(function, arguments, static, self._chunks(), out_axes)).opened()
 
     def sum(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         """Like `map`, for a result that is a sum over rows, so that a tall problem can go in blocks."""
         if not self.is_tall:
             return self.map(function, *arguments, **static)
         totals: dict[int, Any] = {}
-        for chunk, part in self._run(function, arguments, static, self._blocks()):
+        for chunk, part in self.run(function, arguments, static, self._blocks()):
             i = chunk.index[0]
             totals[i] = jax.tree.map(np.add, totals[i], part) if i in totals else part
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *totals.values())
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *totals.values()).opened()
 
     def rows(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         """A value for each row: `(size, n, ...)`. Under `groups`, `(1, n, ...)` in the table's order."""
         out = None
-        for chunk, part in self._run(
-            function, arguments, static, self._blocks() if self.is_tall else self._chunks()
-        ):
+        work = self._blocks() if self.is_tall else self._chunks()
+        for chunk, parcel in self.run(function, arguments, static, work):
+            part = parcel.opened()
             if out is None:
                 shape = (1 if self.groups else self.size, self.length)
                 out = jax.tree.map(lambda leaf, shape=shape: np.full(shape + leaf.shape[2:], np.nan), part)
@@ -128,12 +133,13 @@ class Batch:
 
     def parts(self, entries: int) -> Iterator[tuple[np.ndarray, Any]]:
         """Problems and their objective in NumPy arrays, in parts whose dense designs have about `entries`."""
-        packed = Packed.of((self.objective,), self.groups, widens=False)
+        packed = Packed.of(((self.objective,), None), self.groups, widens=False)
         for index, length in self._by_length():
             step = max(1, entries // (length * max(1, self.objective.width)))
             for first in range(0, len(index), step):
                 part = index[first : first + step]
-                yield part, packed.structure.unflatten(to_host(packed.cut(Chunk(part, len(part), length))))[0]
+                (model,), _ = packed.structure.unflatten(to_host(packed.cut(Chunk(part, len(part), length))))
+                yield part, model
 
     def _by_length(self) -> list[tuple[np.ndarray, int]]:
         if not self.groups or not self.size:
@@ -142,7 +148,7 @@ class Batch:
         return [(np.flatnonzero(lengths == length), int(length)) for length in np.unique(lengths)]
 
     def _chunks(self) -> list[Chunk]:
-        found, problems = [], max(self.size, self.peers)
+        found, problems = [], self.problems
         for index, length in self._by_length():
             if self.pads_rows and not self.groups:
                 length = chunks.padded_rows(length, problems, self.row_entries)
@@ -171,39 +177,18 @@ class Batch:
             for ends in pairwise(edges)
         ]
 
-    def _run(
+    def run(
         self, function: Any, arguments: Any, static: dict[str, Any], work: list[Chunk], out_axes: Any = 0
-    ) -> Iterator[tuple[Chunk, Any]]:
+    ) -> Iterable[tuple[Chunk, Parcel]]:
+        """Each of these chunks with its padded results."""
         on_cpu = self.device.platform == "cpu"
-        packed = Packed.of((self.objective, *arguments), self.groups, widens=on_cpu)
-        effort = (
-            Effort(self.compiles_quickly, serial=work[0].lanes > 1 or bool(work[0].rows)) if on_cpu else None
-        )
+        packed = Packed.of(((self.objective,), Parcel.of(arguments, 1)), self.groups, widens=on_cpu)
+        serial = work[0].lanes > 1 or bool(work[0].rows)
+        effort = Effort(self.compiles_quickly, serial) if on_cpu else None
         compiled = kernel(function, tuple(static.items()), packed.structure, effort, out_axes)
-        copies = dict.fromkeys(self.devices[: len(work)] or (self.device,), packed)
-        if len(work) > 1 and not self.groups and not work[0].rows:
-            copies = {device: packed.with_shared_on(device, work[0].length) for device in copies}
+        return dispatch(compiled, packed, work, self.device, self.devices)
 
-        def dispatch(chunk: Chunk, device: Any = self.device) -> Any:
-            with jax.default_device(device):
-                leaves = copies[device].cut(chunk)
-                return compiled(*(jax.device_put(leaves, device) if self.devices else leaves))
-
-        def finish(turn: tuple[Chunk, Any]) -> tuple[Chunk, Any]:
-            return turn[0], to_host(dispatch(*turn))
-
-        light = on_cpu and self.pads_rows and work[0].lanes > 1 and self.objective.shares_information
-        if self.devices or (len(work) > 1 and not (light and not self.groups)):
-            turns = zip(work, cycle(copies))
-            yield from tracked(in_parallel(finish, turns, self.device, len(copies)), len(work), "chunks")
-            return
-        # Handing over to threads would cost more than this work. JAX runs one chunk while the next is cut.
-        running = dispatch(work[0])
-        for chunk, following in tracked(zip_longest(work, work[1:]), len(work), "chunks"):
-            found, running = running, following and dispatch(following)
-            yield chunk, to_host(found)
-
-    def _gather(self, results: Iterator[tuple[Chunk, Any]]) -> Any:
+    def _gather(self, results: Iterable[tuple[Chunk, Parcel]]) -> Parcel:
         out: list[np.ndarray] = []
         for chunk, part in results:
             if len(chunk.index) == self.size:
@@ -212,6 +197,7 @@ class Batch:
             if not out:
                 sizes = [1 if len(leaf) < chunk.lanes else self.size for leaf in leaves]
                 out = [np.empty((m, *a.shape[1:]), a.dtype) for m, a in zip(sizes, leaves, strict=True)]
+            problems = as_slice(chunk.index)
             for whole, leaf in zip(out, leaves, strict=True):
-                whole[as_slice(chunk.index) if len(whole) > 1 else 0] = leaf[: len(chunk.index)]
+                whole[problems if len(whole) > 1 else 0] = leaf[: len(chunk.index)]
         return jax.tree.unflatten(structure, out)

@@ -13,6 +13,7 @@ from jaxlm.objectives import Objective, Regression
 SMALL = 2**17  # entries of data; a smaller job is padded freely and compiled cheaply
 _CPU_CHUNK = 2**18  # entries in a chunk's working set, so that it stays in the cache
 _CPU_BLOCK = 2**19  # likewise for a block of one problem's rows
+_CPU_PIECE = 2**15  # and for a piece of a block, which costs no call from Python
 
 
 def row_entries(model: Regression) -> int:
@@ -24,7 +25,11 @@ def padded_rows(rows: int, problems: int, entries: int) -> int:
     """The larger the job, the less padding it gets."""
     if problems * rows * entries > SMALL:
         return max(bucket(rows, 8 if problems * rows >= 2**20 else 4), 8)
-    return max(512, 2 * bucket(-(-rows // 2), 0.5)) if problems == 1 else max(16, bucket(rows, 1))
+    return lone_rows(rows) if problems == 1 else max(16, bucket(rows, 1))
+
+
+def lone_rows(rows: int) -> int:
+    return 512 if rows <= 512 else 2 * bucket(-(-rows // 2), 0.5)
 
 
 def lanes(objective: Objective, rows: int, problems: int, device: Any, grouped: bool) -> int:
@@ -53,6 +58,13 @@ def block_rows(model: Regression, device: Any) -> int:
     """How many rows of a tall problem go to the device at once."""
     budget = _CPU_BLOCK if device.platform == "cpu" else _budget(device)
     return bucket(max(budget // (2 * row_entries(model)), 4 * model.width), 1)
+
+
+def piece_rows(model: Regression, rows: int, device: Any) -> int:
+    """How many of a block's `rows` are worked on at once. A block that was read can outgrow the cache."""
+    if device.platform != "cpu" or rows <= block_rows(model, device):
+        return rows
+    return bucket(max(_CPU_PIECE // row_entries(model), 64 * model.width), 1)
 
 
 def is_tall(model: Regression, rows: int, device: Any) -> bool:

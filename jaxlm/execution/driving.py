@@ -1,7 +1,8 @@
 """Runs the solver on a batch: whole problems in chunks, or a tall problem's rows in blocks."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from itertools import chain, repeat
 from typing import Any
 
 import jax
@@ -10,9 +11,9 @@ import numpy as np
 from jaxlm.execution.arrays import bucket, never_alone, put, take, to_host
 from jaxlm.execution.batch import Batch
 from jaxlm.execution.kernels import Effort
+from jaxlm.execution.lone import Lone
 from jaxlm.execution.scope import default_device
 from jaxlm.execution.streams import Stream
-from jaxlm.execution.widening import Widened
 from jaxlm.numerics.mapping import shared
 from jaxlm.objectives import Box, Evaluation, Firth, Regression
 from jaxlm.solvers import RUNNING, Outcome, Plan, Rules, maximize, newton, tall
@@ -20,6 +21,7 @@ from jaxlm.solvers.plans import Evaluate
 
 _STRAGGLERS = 1 / 16  # a chunk stops once no more than this share of it is still running
 _SHARED_COV = Outcome(*(None if name == "cov" else 0 for name in Outcome._fields))
+_shared = lru_cache(64)(shared)  # of rules, which are few
 
 
 def optimize(
@@ -36,11 +38,14 @@ def optimize(
 
     linear = isinstance(model, Regression) and model.least_squares and optimizer == "newton"
     one_step = linear and bool(np.isnan(start).all() and (box.held | np.isinf(box).all(axis=0)).all())
-    if wide := Widened.of(batch):
-        start, box = wide.vector(start), Box(*map(wide.vector, box))
-        found = wide.batch.map(maximize, start, box, shared(rules), plan=Plan(optimizer, one_step))
-        coef, step = wide.narrow(found.coef), wide.narrow(found.newton)
-        return found._replace(coef=coef, newton=step, cov=wide.narrow(wide.narrow(found.cov).mT))
+    if lone := Lone.of(batch):
+        start, box = lone.vector(start), Box(lone.vector(box.lower), lone.vector(box.upper))
+        coef, cov, *totals, step, inflation = lone.run(
+            maximize, start, box, _shared(rules), plan=Plan(optimizer, one_step)
+        )
+        return Outcome(
+            lone.narrow(coef), lone.narrow(lone.narrow(cov).mT), *totals, lone.narrow(step), inflation
+        )
 
     if all(leaf.shape[0] == 1 for leaf in jax.tree.leaves((model, start, box))):  # copies of one problem
         start = np.broadcast_to(start, (batch.size, model.width))
@@ -49,11 +54,11 @@ def optimize(
     eager = rules._replace(stragglers=np.float64(_STRAGGLERS if batch.size >= 1024 else 0))
     # On a CPU a tall problem went in blocks. An accelerator takes it whole, if it has the memory.
     solver = tall.maximize_any if batch.size == 1 and batch.device.platform != "cpu" else maximize
-    found = batch.map(solver, start, box, shared(eager), plan=plan, out_axes=_SHARED_COV if one_cov else 0)
+    found = batch.map(solver, start, box, _shared(eager), plan=plan, out_axes=_SHARED_COV if one_cov else 0)
     left = np.flatnonzero(found.status == RUNNING)
     if left.size:  # they begin again, so that no result depends on a problem's neighbours
         left = never_alone(left, batch.size)
-        late = batch.select(left).map(maximize, *take((start, box), left), shared(rules), plan=plan)
+        late = batch.select(left).map(maximize, *take((start, box), left), _shared(rules), plan=plan)
         found = put(found, left, late, batch.size)
     return found
 
@@ -76,21 +81,24 @@ def _advance(on_cpu: bool) -> Any:
 
 def _in_blocks(batch: Batch, start: np.ndarray, box: Box, rules: Rules) -> Outcome:
     model, batch = batch.objective, replace(batch, peers=0)
-    borrows = False  # a stream holds its sample, and reading costs it more than the information does
-    if not isinstance(batch, Stream):
-        borrows = tall.borrows_curvature(model, batch.length)
+    borrows = tall.borrows_curvature(model, batch.length)
+    if not isinstance(batch, Stream):  # which holds its sample
         rows = tall.sample_rows(batch.length, bucket(tall.sample_size(batch.length, model.width), 4))
-        model = model.map_rows(lambda leaf: leaf.take(rows, axis=1))
-    known = _only(Batch(model, 1, batch.device, brief=True).map(tall.sketch, start, box, shared(rules)))
+        model = model.map_rows(lambda leaf: leaf[:, rows])
+    known = _only(Batch(model, 1, batch.device, brief=True).map(tall.sketch, start, box, _shared(rules)))
 
     def total(function: Any, coef: np.ndarray) -> Evaluation:
         return _only(batch.sum(function, coef[None]))
 
+    exact: Evaluate = partial(total, Regression.evaluate)
     cheap = partial(total, tall.without_information) if borrows else None
+    if isinstance(batch, Stream) and cheap is not None:
+        # Reading costs too much for further passes. The first gains as much on the sample's curvature.
+        first = [tall.borrowing(cheap, known)] if known.state.status == RUNNING else []
+        turns, cheap = chain(first, repeat(exact)), None
+        exact = lambda coef: next(turns)(coef)  # noqa: E731
     with jax.default_device(batch.device):
-        return to_host(
-            tall.finish(drive_from_host, partial(total, Regression.evaluate), cheap, known, _only(box), rules)
-        )
+        return to_host(tall.finish(drive_from_host, exact, cheap, known, _only(box), rules))
 
 
 def _only(tree: Any) -> Any:

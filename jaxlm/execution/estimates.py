@@ -40,7 +40,7 @@ class Estimates(NamedTuple):
         coef, counted = found.coef, ~box.held
         status, at_bound = found.status.astype(np.int8), np.zeros(coef.shape, bool)
         status[status < 0] = Status.NOT_CONVERGED.value
-        if np.isfinite(box).any():
+        if box.is_bounded:
             at_bound = counted & ((coef <= box.lower) | (coef >= box.upper))
             status[(status == Status.CONVERGED) & at_bound.any(axis=1)] = Status.BOUNDARY
         if basis is not None:

@@ -65,11 +65,14 @@ def estimate(task: Task) -> Estimates:
             case = careful.Case.of(task, model, index, basis, suspects.size)
             collector.replace(index, careful.settle(case, take(found, index), basis, refines))
         estimates = collector.estimates()
+    if isinstance(batch.objective, Firth) and estimates.transform is not None:
+        # Jeffreys' penalty was taken in working coordinates.
+        estimates = estimates._replace(value=estimates.value - np.linalg.slogdet(estimates.transform)[1])
     return _mark_invalid(estimates, task)
 
 
 def _entries(batch: Batch) -> int:
-    return (1 if batch.groups else max(batch.size, batch.peers)) * batch.length * batch.objective.width
+    return (1 if batch.groups else batch.problems) * batch.length * batch.objective.width
 
 
 def _shared_basis(task: Task) -> Basis | None:
@@ -105,20 +108,17 @@ def _touches_edge(model: Regression, coef: Any) -> Any:
 
 
 def _suspects(found: Outcome, task: Task, refines: bool, basis: Basis | None) -> np.ndarray:
-    trusted = (found.status == Status.CONVERGED) & (found.inflation <= WELL_CONDITIONED)
+    trusted = (found.status == Status.CONVERGED.value) & (found.inflation <= WELL_CONDITIONED)
     if refines:  # the error of a coefficient grows with the conditioning and with its t statistic
         precision = np.abs(found.coef) / np.sqrt(np.diagonal(found.cov, axis1=1, axis2=2))
         sharpness = np.nan_to_num(precision).max(axis=1, initial=0) / np.sqrt(found.spread)
         trusted &= (basis is None) & (found.inflation <= 1e3) & (sharpness * np.sqrt(found.inflation) <= 100)
     if task.invalid is not None:
         trusted |= task.invalid
-    return np.flatnonzero(~np.broadcast_to(trusted, task.batch.size))
+    return (~trusted).nonzero()[0]
 
 
 def _mark_invalid(estimates: Estimates, task: Task) -> Estimates:
-    if isinstance(task.batch.objective, Firth) and estimates.transform is not None:
-        # Jeffreys' penalty was taken in working coordinates.
-        estimates = estimates._replace(value=estimates.value - np.linalg.slogdet(estimates.transform)[1])
     if task.invalid is None:
         return estimates
     return estimates._replace(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxlm.execution.parcels import Parcel
 from jaxlm.numerics.mapping import per_problem
 from jaxlm.objectives import Objective, Regression
 
@@ -43,14 +44,19 @@ def kernel(
     structure: Any,
     effort: Effort | None,
     out_axes: Any,
-) -> Callable[..., Any]:
-    """`function(objective, *arguments, **static)` for each problem, from the leaves of `structure`."""
+) -> Callable[..., Parcel]:
+    """`function(objective, *arguments, **static)` for each problem.
 
-    def on_chunk(*leaves: Any) -> Any:
-        objective, *arguments = structure.unflatten(leaves)
+    It takes the leaves of `structure`, which is that of a tuple of the first inputs and a parcel of the rest.
+    """
+
+    def on_chunk(*leaves: Any) -> Parcel:
+        loose, parcel = structure.unflatten(leaves)
+        objective, *arguments = *loose, *parcel.opened()
         if isinstance(objective, Regression):  # numbers may have travelled in a narrow type
             objective = objective.map_numbers(lambda leaf: leaf.astype(jnp.float64))
-        return on_batch(partial(function, **dict(static)), objective, *arguments, out_axes=out_axes)
+        found = on_batch(partial(function, **dict(static)), objective, *arguments, out_axes=out_axes)
+        return Parcel.of(found, max(len(leaf) for leaf in leaves), jnp)
 
     on_chunk.__name__ = function.__name__
     return jax.jit(on_chunk, compiler_options=effort and effort.options())

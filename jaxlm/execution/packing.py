@@ -15,6 +15,8 @@ from jaxlm.execution.arrays import as_slice, never_alone, padded
 from jaxlm.execution.groups import Segments
 from jaxlm.objectives import Regression
 
+_UNSENT = 2**12  # entries that a CPU takes with each chunk more quickly than it keeps them
+
 
 class Chunk(NamedTuple):
     index: np.ndarray  # type: ignore[assignment]  # its problems, in increasing order
@@ -32,11 +34,11 @@ class _Kind(Enum):
 
 @lru_cache(512)
 def _kinds(structure: Any) -> list[_Kind]:
-    objective, *arguments = structure.unflatten([_Kind.WHOLE] * structure.num_leaves)
+    (objective,), arguments = structure.unflatten([_Kind.WHOLE] * structure.num_leaves)
     if isinstance(objective, Regression) and not objective.is_curve:
         objective = objective.map_rows(lambda _: _Kind.CODES).map_numbers(lambda _: _Kind.NUMBERS)
         objective = replace(objective, rows=objective.rows._replace(count=_Kind.COUNT))
-    return jax.tree.leaves((objective, *arguments))
+    return jax.tree.leaves((objective, arguments))
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,10 @@ class Packed:
         whole, leaves = Chunk(np.arange(1), 1, length), list(self.leaves)
         for i, (leaf, kind) in enumerate(zip(leaves, _kinds(self.structure), strict=True)):
             if leaf.shape[0] == 1:
-                with jax.default_device(device):  # an array committed to it would be compiled for anew
-                    leaves[i] = jax.device_put(self._pad(leaf, kind, whole))
+                leaves[i] = self._pad(leaf, kind, whole)
+                if device.platform != "cpu" or leaves[i].size > _UNSENT:
+                    with jax.default_device(device):  # an array committed to it would be compiled for anew
+                        leaves[i] = jax.device_put(leaves[i])
         return replace(self, leaves=leaves)
 
     def cut(self, chunk: Chunk) -> list[Any]:

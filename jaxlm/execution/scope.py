@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -16,17 +16,22 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+_SETTINGS = (
+    (jax.enable_x64, True),
+    (jax.numpy_rank_promotion, "allow"),
+    (jax.numpy_dtype_promotion, "standard"),
+    (jax.debug_nans, False),
+    (jax.debug_infs, False),
+)
+
+
 @contextmanager
 def precise() -> Iterator[None]:
     """Float64, with NaN and infinity as ordinary values, for this thread and this block alone."""
-    with (
-        jax.enable_x64(True),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-        jax.debug_nans(False),
-        jax.debug_infs(False),
-        np.errstate(all="ignore"),
-    ):
+    with np.errstate(all="ignore"), ExitStack() as scopes:
+        for setting, value in _SETTINGS:
+            if setting.value != value:
+                scopes.enter_context(setting(value))
         yield
 
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 import jax
 import numpy as np
 
+from jaxlm.designs import Columnar, Dense
+from jaxlm.execution import chunks
 from jaxlm.execution.arrays import bucket, to_host
 from jaxlm.execution.batch import Batch
 from jaxlm.execution.packing import Chunk
@@ -19,7 +21,8 @@ from jaxlm.solvers import tall
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
-_SAMPLE_ROWS = 2**15
+_SAMPLE_ROWS = 2**18  # from so near a start, three passes usually converge
+_SENT_ROWS = 2**15  # where the sample goes between processes
 _SAMPLE_ENTRIES = 2**23
 
 
@@ -32,15 +35,21 @@ class Block(NamedTuple):
     def length(self) -> int:
         return self.model.rows.count.shape[1]
 
+    @property
+    def padded(self) -> int:
+        return bucket(max(self.length, 4096), 1)
+
     def run(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         """As `Batch.map`, on this thread and padded to one of a few lengths."""
-        chunk = Chunk(np.arange(1), 1, bucket(max(self.length, 4096), 1), slice(0, self.length))
-        return next(Batch(self.model, 1, self.device)._run(function, arguments, static, [chunk]))[1]
+        chunk = Chunk(np.arange(1), 1, self.padded, slice(0, self.length))
+        ((_, found),) = Batch(self.model, 1, self.device).run(function, arguments, static, [chunk])
+        return found.opened()
 
     def picked(self, rows: np.ndarray) -> Regression:
         """These rows on the host, with nothing missing."""
-        model = to_host(self.model.map_rows(lambda leaf: leaf.take(rows, axis=1))).guarded()
-        return replace(model, gaps=False)
+        model = to_host(self.model.map_rows(lambda leaf: leaf[:, rows])).guarded()
+        designs = (Dense(d.matrix(rows)) if isinstance(d, Columnar) else d for d in model.designs)
+        return replace(model, designs=tuple(designs), gaps=False)
 
 
 class Source(Protocol):
@@ -67,7 +76,8 @@ class Stream(Batch):
     def of(cls, source: Source, device: Any, progress: bool | None) -> "Stream":
         """Takes the sample, in a pass that also meets any bad value."""
         unsampled = cls(None, 1, device, source=source, progress=progress)
-        sample = unsampled.collect(partial(_sampled, total=source.length))
+        rows = _SENT_ROWS if source.distributed else _SAMPLE_ROWS
+        sample = unsampled.collect(partial(_sampled, total=source.length, rows=rows))
         if sample is None:
             raise ValueError("No row is left to fit: each has a missing value or a weight of 0.")
         return replace(unsampled, objective=sample)
@@ -78,9 +88,6 @@ class Stream(Batch):
 
     def changed(self, change: Callable[[Any], Any]) -> "Stream":
         return replace(self, objective=change(self.objective), changes=(*self.changes, change))
-
-    def with_(self, **changes: Any) -> "Stream":
-        return self.changed(partial(replace, **changes))
 
     def select(self, index: np.ndarray) -> "Stream":
         return self if len(index) == 1 else self.refuse("A batch of refits")
@@ -95,7 +102,11 @@ class Stream(Batch):
         raise refusal(what, self.source.name)
 
     def sum(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
-        return _added(self.fold(lambda block: block.run(function, *arguments, **static), _added))
+        def of_block(block: Block) -> Any:
+            rows = chunks.piece_rows(block.model, block.padded, block.device)
+            return block.run(_in_pieces, *arguments, each=function, rows=rows, **static)
+
+        return _added(self.fold(of_block, _added))
 
     def fold(self, each: Callable[[Block], Part], join: Callable[[Iterator[Part]], Result]) -> list[Result]:
         """One pass: for every process, what `join` makes of the results of `each` on its blocks."""
@@ -145,14 +156,27 @@ def stacked(models: list[Regression]) -> Regression:
     return replace(models[0], designs=designs, rows=rows)
 
 
+def _in_pieces(model: Regression, *arguments: Any, each: Callable[..., Any], rows: int, **static: Any) -> Any:
+    """The sum of `each` over pieces of so many `rows`."""
+    if len(model.rows.count) <= rows:
+        return each(model, *arguments, **static)
+
+    def of_piece(first: Any) -> Any:
+        piece = model.map_rows(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, rows))
+        return each(piece, *arguments, **static)
+
+    found = jax.lax.map(of_piece, np.arange(0, len(model.rows.count), rows))
+    return jax.tree.map(lambda leaf: leaf.sum(axis=0), found)
+
+
 def _added(parts: Iterable[Any]) -> Any:
     return reduce(partial(jax.tree.map, np.add), parts)
 
 
-def _sampled(block: Block, total: int) -> np.ndarray:
-    """The block's share of a sample of `total` rows, spread over those that are usable."""
+def _sampled(block: Block, total: int, rows: int) -> np.ndarray:
+    """The block's share of a sample of so many `rows` of the `total`, spread over the usable ones."""
     width, entries = block.model.width, Batch(block.model, 1, block.device).row_entries
-    most = min(max(_SAMPLE_ROWS, 200 * width), _SAMPLE_ENTRIES // entries)
+    most = min(max(rows, 200 * width), _SAMPLE_ENTRIES // entries)
     size = max(1, min(tall.sample_size(total, width), most) * block.length // total)
     usable = np.flatnonzero(np.asarray(block.model.guarded().rows.usable))
     return usable if len(usable) <= size else usable[tall.sample_rows(len(usable), size)]

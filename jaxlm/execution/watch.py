@@ -20,8 +20,8 @@ class Watch:
 
     @classmethod
     def of(cls, tree: Any) -> "Watch":
-        leaves = (leaf.array if isinstance(leaf, Selection) else leaf for leaf in jax.tree.leaves(tree))
-        arrays = tuple(leaf for leaf in leaves if isinstance(leaf, np.ndarray) and leaf.nbytes > COPIED)
+        leaves = [a.array if isinstance(a, Selection) else a for a in jax.tree_util.tree_leaves(tree)]
+        arrays = tuple([leaf for leaf in leaves if isinstance(leaf, np.ndarray) and leaf.nbytes > COPIED])
         return cls(arrays, tuple(map(_digest, arrays)))
 
     def check(self) -> None:

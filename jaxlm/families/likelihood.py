@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxlm.families.definition import Family, Hook, arguments_of, forms_of
-from jaxlm.families.links import Link
+from jaxlm.families.links import REAL, Link
+from jaxlm.numerics.mapping import shared
 from jaxlm.numerics.programs import Program, trace, unwrapped
 
 Values = Mapping[str, Array]  # `y`, `weights`, `dispersion` and the columns: scalars, or one per row
@@ -35,7 +36,7 @@ class Likelihood:
     @property
     def has_edges(self) -> bool:
         """Whether a finite first predictor can put the mean outside its support."""
-        return bool(np.isfinite(self.domain).any())
+        return self.domain != REAL
 
     @property
     def reaches_edges(self) -> bool:
@@ -113,7 +114,7 @@ def derivatives(
 
 
 def bind(family: Family, columns: Sequence[str], dtype: Any) -> Likelihood:
-    """Trace `family` for data with these further `columns`."""
+    """Trace `family` for data with these further `columns`, as a part that a batch shares."""
     tracer = _trace_once if family.builtin else _trace
     return tracer(family, tuple(sorted(columns)), np.dtype(dtype))
 
@@ -152,7 +153,7 @@ def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Li
             programs[f"start {name}"] = traced("start", hook, [] if name == first else forms[:3])
 
     links = tuple(family.links.values())
-    return Likelihood(
+    likelihood = Likelihood(
         programs,
         family.parameters,
         links,
@@ -162,6 +163,7 @@ def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Li
         least_squares=family.is_gaussian and links[0].name == "identity",
         builtin=family.builtin,
     )
+    return shared(likelihood)
 
 
 _trace_once = lru_cache(256)(_trace)

@@ -1,6 +1,5 @@
 """What inference needs to know of the rows, and the fitting kernel does not."""
 
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +21,7 @@ class Whitening(NamedTuple):
         return Whitening(self.original.select(index), select(self.error_cov, index), *arrays)
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     # Each row's cluster, numbered from 0 within its group. Two ways are followed by their intersection.
     # A stream's blocks hold their own labels, so for one these only say which ways are meant.
     clusters: tuple[Any, ...] = ()
@@ -35,4 +33,4 @@ class Context:
 
     def select(self, index: np.ndarray) -> "Context":
         whitening = self.whitening and self.whitening.select(index)
-        return replace(self, lengths=take(self.lengths, index), whitening=whitening)
+        return self._replace(lengths=take(self.lengths, index), whitening=whitening)

@@ -11,8 +11,8 @@ import numpy as np
 from jaxlm.execution import Batch, Estimates, Task
 from jaxlm.execution.arrays import take
 from jaxlm.execution.coordinates import rotate
+from jaxlm.execution.lone import Lone
 from jaxlm.execution.watch import Watch
-from jaxlm.execution.widening import Widened
 from jaxlm.inference.context import Context
 from jaxlm.objectives import Limit
 
@@ -72,15 +72,14 @@ class Data:
     def rows(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         return self._each(type(self.batch).rows, function, arguments, static)
 
-    def widened(self) -> tuple[Batch, np.ndarray] | None:
-        """One small fit and its point, in a shape for which other models have already compiled."""
-        if self.batch.size > 1 or Widened.of(self.batch) is None:
+    def lone(self) -> Lone | None:
+        """One small fit in its working coordinates, in a shape for which others have already compiled."""
+        if not self.batch.is_small or self.batch.size > 1:
             return None
-        batch, transform = self.common(), self.estimates.transform
-        if self.estimates.own is not None and self.estimates.own.all():
-            batch = replace(batch, objective=rotate(batch.objective, transform))
-        wide = Widened.of(batch)
-        return None if wide is None else (wide.batch, wide.vector(self.estimates.point))
+        batch, own = self.common(), self.estimates.own
+        if own is not None and own.all() and not batch.groups:
+            batch = batch.changed(partial(rotate, transform=self.estimates.transform))
+        return Lone.of(batch)
 
     def common(self) -> Batch:
         """The batch in the coordinates of the problems that have none of their own."""

@@ -116,7 +116,7 @@ def bootstrap(solution: "Solution", draws: int, rng: np.random.Generator, method
         codes = data.context.clusters[0] if method == "clusters" else None
         task = _repeated(task, "count", _resampled(solution, rng, draws, codes))
         options = replace(options, freq_weights=1)
-    context = replace(data.context.select(np.arange(task.batch.size) % solution.size), redrawn=True)
+    context = data.context.select(np.arange(task.batch.size) % solution.size)._replace(redrawn=True)
     options = replace(options, cov="observed", cluster=None)
     return solution.of(task, estimate(task), solution.names, options, context)
 

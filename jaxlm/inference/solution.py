@@ -17,7 +17,6 @@ from jaxlm.inference.covariance import Covariance, covariance
 from jaxlm.inference.data import Data
 from jaxlm.inference.distributions import Test
 from jaxlm.inference.refits import reached
-from jaxlm.numerics.mapping import shared
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
 
@@ -57,7 +56,9 @@ class Solution:
         watched = context.whitening and (context.whitening.original.objective, context.whitening.error_cov)
         if not isinstance(model, Regression) and not model.has_rows:
             estimates = estimates._replace(nobs=np.full(len(estimates.status), np.nan))
-        data = Data(task, estimates, Watch.of((model, watched)), context)
+        data = Data(
+            task, estimates, Watch.of((model.arrays() if task.batch.pads_rows else model, watched)), context
+        )
         if isinstance(model, Regression):
             return cls(tuple(names), options, estimates, model.likelihood, tuple(model.slices), data)
         return cls(tuple(names), options, estimates, None, (slice(0, len(names)),), data)
@@ -78,7 +79,7 @@ class Solution:
         estimates = Estimates(*(arrays.get(f"estimates.{name}") for name in Estimates._fields))
         likelihood = None
         if arrays["is_regression"][0]:
-            likelihood = shared(bind(options.family, options.further_columns, np.float64))
+            likelihood = bind(options.family, options.further_columns, np.float64)
         solution = cls(tuple(names), options, estimates, likelihood, tuple(slices), None)
         vars(solution).update({name: arrays[name] for name in _KEPT if name in arrays})
         vars(solution).update(
@@ -216,12 +217,9 @@ class Solution:
     def has_error(self) -> np.ndarray:
         """Which coefficients have a standard error."""
         estimates = self.estimates
-        return (
-            estimates.counted
-            & np.isfinite(estimates.coef)
-            & ~estimates.at_bound
-            & reached(estimates)[:, None]
-        )
+        known = np.isfinite(estimates.coef) & ~estimates.at_bound & estimates.counted
+        known[~reached(estimates)] = False
+        return known
 
     @cached_property
     def _covariance(self) -> Covariance:
@@ -235,7 +233,8 @@ class Solution:
     @cached_property
     def se(self) -> np.ndarray:
         matrix, scale = self.working_cov
-        return np.where(self.has_error, np.sqrt(self.estimates.variances(matrix) * scale[:, None]), np.nan)
+        variances = self.estimates.variances(matrix) * scale[:, None]
+        return np.sqrt(np.where(self.has_error, variances, np.nan))
 
     @cached_property
     def cov(self) -> np.ndarray:

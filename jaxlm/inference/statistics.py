@@ -50,8 +50,8 @@ def _sums(
     solution: "Solution", *wanted: str, dispersion: np.ndarray = _ONE, null: tuple[Any, ...] = (_ONE,) * 3
 ) -> list[np.ndarray]:
     given = (dispersion, *null)
-    if wide := solution.data.widened():  # compiling is the whole cost, so one program gives them all
-        found = wide[0].sum(_totals, wide[1], given, wanted=None)
+    if lone := solution.data.lone():  # compiling is the whole cost, so one program gives them all
+        found = lone.run(_totals, lone.vector(solution.estimates.point), given, wanted=None)
     else:
         found = solution.data.sum(_totals, given, wanted=wanted)
     return [found[name] for name in wanted]

@@ -15,6 +15,8 @@ Shape = tuple[int, ...]
 
 def as_numbers(given: Any, what: str) -> Any:
     """An array of real numbers, with NaN where one is missing. On an accelerator it stays there."""
+    if type(given) is np.ndarray and given.dtype == np.float64:
+        return _kept(given)
     if isinstance(given, jax.core.Tracer):
         raise ValueError(f"{what} is being traced by jit, vmap or grad. Use jaxlm.solve there.")
     if isinstance(given, jax.Array) and any(device.platform != "cpu" for device in given.devices()):
@@ -33,6 +35,10 @@ def as_numbers(given: Any, what: str) -> Any:
         raise ValueError(f"{what} must be an array of numbers: {error}") from error
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{what} must hold real numbers, not {array.dtype}. For factors, use jaxlm.fit.")
+    return _kept(array)
+
+
+def _kept(array: np.ndarray) -> np.ndarray:
     return array.copy() if array.nbytes <= COPIED else array
 
 
@@ -73,6 +79,8 @@ def batch_shape(shapes: Mapping[str, Shape]) -> Shape:
 def flatten(array: Any, shape: Shape, trailing: int) -> Any:
     """`array` with one leading axis, for the batch `shape`. Nothing is repeated in memory."""
     leading = array.shape[: array.ndim - trailing]
+    if not leading:
+        return array[None]
     if isinstance(array, np.ndarray) and 0 in array.strides[: len(leading)]:  # the caller broadcast it
         array = array[tuple(slice(None if stride else 1) for stride in array.strides[: len(leading)])]
         leading = array.shape[: len(leading)]

@@ -7,6 +7,7 @@ from operator import or_
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.execution import Segments
@@ -27,11 +28,7 @@ class Labels:
     problem: Callable[[int], str]
 
 
-def _slabs(leaf: Any) -> Iterator[Any]:
-    array = leaf.array if isinstance(leaf, Selection) else leaf
-    if array.size <= _SLAB or not isinstance(array, np.ndarray):
-        yield array
-        return
+def _slabs(array: np.ndarray) -> Iterator[np.ndarray]:
     array = array[0] if len(array) == 1 else array
     step = max(1, _SLAB * len(array) // array.size)
     for first in range(0, len(array), step):
@@ -39,15 +36,18 @@ def _slabs(leaf: Any) -> Iterator[Any]:
 
 
 def _all(test: Callable[[Any], Any], leaf: Any) -> bool:
-    return all(scan(lambda slab: test(slab).all(), _slabs(leaf), _entries(leaf)))
+    array = leaf.array if isinstance(leaf, Selection) else leaf
+    if array.size <= _SLAB or not isinstance(array, np.ndarray):
+        return _holds(test(array))
+    return all(scan(lambda slab: _holds(test(slab)), _slabs(array), array.size))
 
 
-def _entries(leaf: Any) -> int:
-    return leaf.size if isinstance(leaf, np.ndarray) else 0
+def _holds(flags: Any) -> bool:
+    return np.count_nonzero(flags) == flags.size if isinstance(flags, np.ndarray) else bool(flags.all())
 
 
 def _finite(array: Any) -> Any:
-    return array.__array_namespace__().isfinite(array)
+    return (np if isinstance(array, np.ndarray) else jnp).isfinite(array)
 
 
 def _supported(family: Family, rows: Any) -> Any:
@@ -68,23 +68,29 @@ def _parts(model: Regression, size: int) -> Iterator[tuple[slice, Regression]]:
 
 
 def checked(
-    model: Regression, size: int, groups: Segments | None, family: Family, labels: Labels, strict: bool
+    model: Regression,
+    size: int,
+    groups: Segments | None,
+    family: Family,
+    labels: Callable[[], Labels] | None,
+    finite_designs: bool = False,
 ) -> tuple[Regression, np.ndarray | None]:
-    """The model with its missing rows left out, and unless `strict`, which problems hold bad values."""
-    spotless: dict[int, bool] = {}
+    """The model with its missing rows left out, and which problems hold bad values.
 
-    def note(leaf: Any) -> Any:
+    Given `labels`, a bad value is an error instead. `finite_designs` vouches for the designs.
+    """
+    rows = model.rows
+    spotless = {id(leaf): True for leaf in model.arrays()}
+    for leaf in rows.arrays() if finite_designs else model.arrays():
         spotless[id(leaf)] = leaf.dtype.kind != "f" or _all(_finite, leaf)
-        return leaf
-
-    rows = model.map_numbers(note).rows
-    sizes = [leaf for leaf in (rows.weights, rows.columns.get("trials")) if leaf is not None]
-    for leaf in sizes:
-        spotless[id(leaf)] &= _all(lambda slab: slab > 0, leaf)
+    for leaf in (rows.weights, rows.columns.get("trials")):
+        if leaf is not None:
+            spotless[id(leaf)] &= _all(lambda slab: slab > 0, leaf)
     spotless[id(rows.count)] &= _all(lambda slab: slab >= 0, rows.count)
     parts = partial(_parts, model, 1 if groups else size)
+    entries = rows.y.size if isinstance(rows.y, np.ndarray) else 0
     supported = family.support is None or all(
-        scan(lambda part: _supported(family, part[1].rows).all(), parts(), _entries(rows.y))
+        scan(lambda part: _holds(_supported(family, part[1].rows)), parts(), entries)
     )
     if supported and all(spotless.values()):
         return model, None
@@ -95,8 +101,8 @@ def checked(
             if not bad.any():
                 continue
             bad = np.asarray(bad)
-            if strict:
-                raise _refusal(what, np.asarray(values), bad, fault, span.start, labels)
+            if labels is not None:
+                raise _refusal(what, np.asarray(values), bad, fault, span.start, labels())
             if groups:
                 invalid |= groups.any(bad[0])
             else:

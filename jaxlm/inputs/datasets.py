@@ -1,9 +1,8 @@
 """From a formula and a `pyarrow.dataset` to a fitted stream."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from jaxlm.inputs.frames import inputs_of
 from jaxlm.inputs.regression import Inputs
 from jaxlm.inputs.streams import checked_model, located, refuse_options, solve_stream
 from jaxlm.options import Options
-from jaxlm.tables import Encoders, Frame, learn_encoders, needed_columns, read_frame
+from jaxlm.tables import Encoders, Frame, Table, learn_encoders, needed_columns, read_frame
 
 NAME = "a dataset"
 
@@ -35,23 +34,25 @@ class _Batches:
     length: int
     name: str = NAME
     distributed: bool = False
+    spotless: dict[int, frozenset[str]] = field(default_factory=dict)  # by batch, so that it is checked once
 
     def blocks(self) -> Iterator[Callable[[], Block]]:
-        for (batch, place), device in zip(self.files.batches(), cycle(self.devices)):
-            yield partial(self._block, batch, place, device)
+        for number, (batch, place) in enumerate(self.files.batches()):
+            yield partial(self._block, number, batch, place)
 
     def read(self, batch: Any) -> tuple[Frame, Inputs]:
         numbers, labels = self.options.numbers, self.options.labels
         frame = read_frame(self.formula, batch, numbers=numbers, labels=labels, encoders=self.encoders)
         return frame, inputs_of(frame, None, self.options, self.length)
 
-    def _block(self, batch: Any, place: str, device: Any) -> Block:
+    def _block(self, number: int, batch: Any, place: str) -> Block:
         with located(place):
-            frame, inputs = self.read(batch)
+            table = Table(batch, self.spotless.get(number, ()))
+            frame, inputs = self.read(table)
             model = checked_model(inputs, self.options, NAME)[0]
-        return Block(
-            model, device, tuple((frame.labels[way], keys) for way, keys in frame.label_keys.items())
-        )
+        self.spotless[number] = table.spotless
+        clusters = tuple((frame.labels[way], keys) for way, keys in frame.label_keys.items())
+        return Block(model, self.devices[number % len(self.devices)], clusters)
 
 
 def solve_dataset(

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlm.execution import Batch, Segments
 from jaxlm.execution.arrays import take, to_host
-from jaxlm.inference.context import Context, Whitening
+from jaxlm.inference.context import Whitening
 from jaxlm.inputs.arrays import as_numbers
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
@@ -30,9 +30,10 @@ def read_labels(options: Options, rows: int) -> dict[str, np.ndarray]:
     return found
 
 
-def context_of(
+def dependence_of(
     options: Options, labels: Mapping[str, Any], rows: int, groups: Segments | None = None
-) -> Context:
+) -> tuple[tuple[np.ndarray, ...], np.ndarray | None]:
+    """The `clusters` and `time` of a `Context`."""
     for name, codes in labels.items():
         if np.shape(codes) != (rows,):
             raise ValueError(f"{name} needs one label for each of the {rows} rows.")
@@ -43,7 +44,7 @@ def context_of(
     clusters = tuple(_numbered(codes, groups) for codes in ways)
     if groups is None and any(codes.max() == 0 for codes in clusters):
         raise ValueError("cluster has only one label, but needs at least two.")
-    return Context(clusters, time)
+    return clusters, time
 
 
 def _numbered(codes: np.ndarray, groups: Segments | None) -> np.ndarray:

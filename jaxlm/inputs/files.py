@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-_BATCH_ROWS = 2**16  # fewer leave Python's share too large, and more cost memory
+# Smaller batches leave Python's share too large, and larger ones cost memory.
+_BATCH_ROWS, _BATCH_ENTRIES = 2**17, 2**22
 
 
 def is_dataset(table: Any) -> bool:
@@ -41,7 +42,8 @@ class Files:
     def _scan(self, fragment: Any) -> Iterator[Any]:
         import pyarrow.dataset as ds
 
-        how: dict[str, Any] = {"columns": self._columns, "batch_size": _BATCH_ROWS, "fragment_readahead": 1}
+        rows = min(_BATCH_ROWS, 2 ** (_BATCH_ENTRIES // max(1, len(self._columns))).bit_length() // 2)
+        how: dict[str, Any] = {"columns": self._columns, "batch_size": rows, "fragment_readahead": 1}
         if fragment is not self._dataset:
             how["schema"] = self._dataset.schema
         # Arrow reads ahead of a slow consumer without bound, unless it is given one row group at a time.

@@ -3,15 +3,16 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlm.designs import Coded, Constant, Dense, Design, Term
+from jaxlm.designs import Coded, Columnar, Constant, Dense, Design, Term
 from jaxlm.execution import Segments
 from jaxlm.families.links import PROBABILITY
 from jaxlm.inputs.arrays import as_rows
 from jaxlm.inputs.regression import Inputs, Predictor, per_row
 from jaxlm.options import Options
-from jaxlm.tables import Frame, Matrix
+from jaxlm.tables import Frame, Matrix, side_by_side
 
 _DENSE_ENTRIES = 2**19  # up to here a dense design costs less than compiling for its factors would
+_MOST_VECTORS = 64  # columns; each is an argument of the compiled program
 
 
 def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options, total: int = 0) -> Inputs:
@@ -42,12 +43,13 @@ def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options, total
         design = (
             Constant()
             if key and names == ("Intercept",)
-            else design_of(matrix, keeps_codes and not key, total or rows)
+            else design_of(matrix, keeps_codes and not key, total or rows, in_place=total > 0 and not key)
         )
         predictors[key] = Predictor(design, names, offset=matrix.offset)
     named = {what: given for what, given in options.numbers.items() if isinstance(given, str)}
     numbers = per_row(frame.numbers, rows)
-    intercept = np.isin(np.arange(len(predictors[""].names)), frame.encoders[""].terms.get("Intercept", ()))
+    intercept = np.zeros((1, len(predictors[""].names)), bool)
+    intercept[0, list(frame.encoders[""].terms.get("Intercept", ()))] = True
     return Inputs(
         y,
         predictors,
@@ -58,25 +60,26 @@ def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options, total
         frame.response_names,
         named,
         frame.labels,
-        intercept[None],
+        intercept,
         lengths,
+        finite_designs=True,
     )
 
 
-def design_of(matrix: Matrix, keeps_codes: bool, total: int) -> Design:
-    rows, widths = len(matrix.complete), [block.width for block in matrix.blocks]
+def design_of(matrix: Matrix, keeps_codes: bool, total: int, in_place: bool = False) -> Design:
+    """With `in_place` the design may be the table's own memory."""
+    widths = [block.width for block in matrix.blocks]
     dummies = sum(block.width for block in matrix.blocks if block.codes is not None)
-    if len(widths) == 1 and not dummies:
-        return Dense(matrix.blocks[0].values)
     if not keeps_codes or dummies < 16 or total * sum(widths) <= _DENSE_ENTRIES:
-        return Dense(matrix.dense())
+        narrow = in_place and sum(widths) <= _MOST_VECTORS
+        return Columnar(tuple(matrix.columns())) if narrow else Dense(matrix.dense())
     spans = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
     dense = [(block, span) for block, span in zip(matrix.blocks, spans, strict=True) if block.codes is None]
     coded = [
         (block, span) for block, span in zip(matrix.blocks, spans, strict=True) if block.codes is not None
     ]
     return Coded(
-        Dense(np.concatenate([np.empty((rows, 0)), *(block.values for block, _ in dense)], axis=1)),  # type: ignore[arg-type]
+        Dense(side_by_side([column for block, _ in dense for column in block.columns], len(matrix.complete))),
         tuple(Term(block.codes, block.values, block.width) for block, _ in coded),
         tuple(int(j) for _, span in dense + coded for j in span),
     )

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxlm.designs import Constant, Design
@@ -19,9 +18,8 @@ from jaxlm.inference.information import has_linear_score
 from jaxlm.inputs.arrays import Shape, as_rows, batch_shape, device_of, flatten
 from jaxlm.inputs.checks import Labels, checked, shared_rows
 from jaxlm.inputs.constraints import constraints, shapes_of
-from jaxlm.inputs.dependence import context_of, read_error_cov, read_labels, whitened
+from jaxlm.inputs.dependence import dependence_of, read_error_cov, read_labels, whitened
 from jaxlm.inputs.solving import rules_for, solved
-from jaxlm.numerics.mapping import shared
 from jaxlm.objectives import Firth, Regression, Rows
 from jaxlm.options import Options
 from jaxlm.tables.response import any_present
@@ -29,8 +27,7 @@ from jaxlm.tables.response import any_present
 _WHITENED = 1e3 * EPS  # the rounding that whitening can leave between columns that were collinear
 
 
-@dataclass(frozen=True)
-class Predictor:
+class Predictor(NamedTuple):
     """One parameter's design. Its arrays still have the caller's leading axes."""
 
     design: Design
@@ -40,8 +37,7 @@ class Predictor:
     offset: Any = None  # from its formula
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(NamedTuple):
     y: Any
     predictors: Mapping[str, Predictor]  # "" is the first; a further one that is absent is an intercept
     numbers: Mapping[str, Any]  # as `Options.numbers`, with values in place of columns' names
@@ -49,10 +45,11 @@ class Inputs:
     invalid: np.ndarray | None = None  # rows that held a bad value
     groups: Segments | None = None
     response_names: Sequence[str] = ()
-    column_names: Mapping[str, str] = field(default_factory=dict)  # of the options that named a column
+    column_names: Mapping[str, str] = {}  # of the options that named a column
     labels: Mapping[str, Any] | None = None  # codes for `Options.labels`, if the entry point has read them
     intercept: np.ndarray | None = None  # as in `Context`
     lengths: np.ndarray | None = None
+    finite_designs: bool = False  # whether the entry point has checked them
 
 
 def solve_regression(inputs: Inputs, options: Options) -> tuple[Solution, Shape]:
@@ -73,46 +70,50 @@ def task_of(inputs: Inputs, options: Options) -> tuple[Task, list[str], Context,
     model, names, shape = assemble(inputs, options)
     require_expected(options, model)
     size, groups = math.prod(shape), inputs.groups
-    labels = labels_for(inputs, shape, names)
-    model, invalid = checked(model, size, groups, options.family, labels, options.on_invalid == "raise")
+    labels = partial(labels_for, inputs, shape, names) if options.on_invalid == "raise" else None
+    model, invalid = checked(model, size, groups, options.family, labels, inputs.finite_designs)
     if inputs.invalid is not None and inputs.invalid.any():
         spoilt = np.ones(size, bool) if groups is None else groups.any(inputs.invalid)
         invalid = spoilt if invalid is None else invalid | spoilt
-    batch, rounding = Batch(model, size, device_of(model) or default_device(), groups), EPS
+    batch, rounding = Batch(model, size, device_of(model.arrays()) or default_device(), groups), EPS
     if options.error_cov is not None:
         batch, whitening = whitened(batch, flatten(read_error_cov(options.error_cov, batch.length), shape, 2))
-        context, rounding = replace(context, whitening=whitening), _WHITENED
+        context, rounding = context._replace(whitening=whitening), _WHITENED
     design_rows = None
     if size > 1 or groups:
         design_rows = shared_rows(model) & (any_present(model.rows.y) if model.gaps else True)
-    elif not model.guarded().rows.usable.any() and invalid is None:
+    elif invalid is None and not model.guarded().rows.count.any():
         raise ValueError("No row is left to fit: each has a missing value or a weight of 0.")
 
     further = dict(list(options.family.links.items())[1:])
-    kinds = {leaf.dtype for design in model.designs for leaf in design.arrays() if leaf.dtype.kind == "f"}
     task = Task(
         batch,
         *constraints(options, names, further, shape),
         rules_for(options, linear=not model.is_curve),
         options.optimizer,
-        max([rounding, *(float(np.finfo(kind).eps) for kind in kinds)]),
+        max(rounding, precision_of(model)),
         design_rows,
         invalid,
     )
     return task, names, context, shape
 
 
+def precision_of(model: Regression) -> float:
+    """Of the numbers in the designs, as they were given."""
+    kinds = {leaf.dtype for design in model.designs for leaf in design.arrays() if leaf.dtype.kind == "f"}
+    return max([EPS, *(float(np.finfo(kind).eps) for kind in kinds)])
+
+
 def _with_labels(inputs: Inputs, options: Options) -> tuple[Inputs, Context]:
     """The inputs without the rows that have no cluster or time, and what inference keeps of them."""
-    rows, usable = inputs.y.shape[-1], inputs.usable
+    rows = inputs.y.shape[-1]
     if options.error_cov is not None and inputs.groups is not None:
         raise ValueError("error_cov does not go with by=.")
     labels = read_labels(options, rows) if inputs.labels is None else inputs.labels
-    context = context_of(options, labels, rows, inputs.groups)
     for codes in labels.values():
-        usable = (codes >= 0) & (True if usable is None else usable)
-    return replace(inputs, usable=usable), replace(
-        context, intercept=inputs.intercept, lengths=inputs.lengths
+        inputs = inputs._replace(usable=(codes >= 0) & (True if inputs.usable is None else inputs.usable))
+    return inputs, Context(
+        *dependence_of(options, labels, rows, inputs.groups), inputs.intercept, inputs.lengths
     )
 
 
@@ -143,7 +144,8 @@ def assemble(
 
     shapes = {name: array.shape[:-1] for name, array in {"y": inputs.y, **inputs.numbers}.items()}
     shapes |= {one.label: one.leading for one in predictors if one.leading}
-    shapes["error_cov"] = np.shape(options.error_cov)[:-2]
+    if options.error_cov is not None:
+        shapes["error_cov"] = np.shape(options.error_cov)[:-2]
     if inputs.groups is not None:
         if batched := [name for name, leading in shapes.items() if math.prod(leading) > 1]:
             raise ValueError(f"by= fits one response at a time, but {batched[0]} holds several.")
@@ -157,8 +159,8 @@ def assemble(
     designs = tuple(
         one.design.flattened(lambda leaf, trailing: flatten(leaf, shape, trailing)) for one in predictors
     )
-    rows = jax.tree.map(lambda leaf: flatten(leaf, shape, 1), rows)
-    likelihood = shared(bind(family, list(rows.columns), dtype))
+    rows = rows.map(lambda leaf: flatten(leaf, shape, 1))
+    likelihood = bind(family, list(rows.columns), dtype)
     return (Firth if options.firth else Regression)(likelihood, designs, rows), names, shape
 
 

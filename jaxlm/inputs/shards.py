@@ -172,7 +172,7 @@ def _by_rows(
             inputs = part.read(part.options)
             ways = [read_column(way, "cluster").labels() for way in part.options.ways]
             if ways:
-                inputs = replace(inputs, usable=~np.any([way.missing for way in ways], axis=0))
+                inputs = inputs._replace(usable=~np.any([way.missing for way in ways], axis=0))
             model, names = checked_model(inputs, part.options, NAME)
         source.held.append(Block(model, part.device, tuple((way.codes, way.levels) for way in ways)))
         return names

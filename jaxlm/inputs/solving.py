@@ -44,7 +44,7 @@ def warn_of(solution: Solution) -> None:
 
 def _trouble(solution: Solution) -> str:
     estimates, notes = solution.estimates, []
-    if estimates.status.any():
+    if np.count_nonzero(estimates.status):
         counts = np.bincount(estimates.status)
         ended = [f"{count:,} ended as {Status(code)}" for code, count in enumerate(counts) if code and count]
         one = f"The fit ended as {Status(len(counts) - 1)}."

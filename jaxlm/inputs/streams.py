@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 from jaxlm.execution import Task
-from jaxlm.execution.conditioning import EPS
 from jaxlm.execution.streams import Stream, refusal
 from jaxlm.inference import Solution
 from jaxlm.inference.context import Context
 from jaxlm.inputs.checks import checked
 from jaxlm.inputs.constraints import constraints
-from jaxlm.inputs.regression import Inputs, assemble, labels_for, require_expected
+from jaxlm.inputs.regression import Inputs, assemble, labels_for, precision_of, require_expected
 from jaxlm.inputs.solving import rules_for, solved
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
@@ -47,18 +47,18 @@ def checked_model(inputs: Inputs, options: Options, source: str) -> tuple[Regres
     model, names, shape = assemble(inputs, options)
     if shape:
         raise refusal("A batch (several responses, or options that differ by problem)", source)
-    return checked(model, 1, None, options.family, labels_for(inputs, shape, names), True)[0], names
+    labels = partial(labels_for, inputs, shape, names)
+    return checked(model, 1, None, options.family, labels, inputs.finite_designs)[0], names
 
 
 def solve_stream(stream: Stream, names: Sequence[str], options: Options, intercept: np.ndarray) -> Solution:
     model = stream.objective
     require_expected(options, model)
-    kinds = {leaf.dtype for design in model.designs for leaf in design.arrays() if leaf.dtype.kind == "f"}
     task = Task(
         stream,
         *constraints(options, names, dict(list(options.family.links.items())[1:]), ()),
         rules_for(options, linear=True),
-        precision=max([EPS, *(float(np.finfo(kind).eps) for kind in kinds)]),
+        precision=precision_of(model),
     )
     ways = ((0,), (1,), (0, 1))[: (0, 1, 3)[len(options.ways)]]
     solution = solved(task, names, options, Context(ways, intercept=intercept))

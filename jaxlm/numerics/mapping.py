@@ -13,7 +13,8 @@ _AXIS = "problems"
 
 def shared(tree: Any) -> Any:
     """`tree` as a part that all problems share."""
-    return jax.tree.map(lambda leaf: leaf[None], tree)
+    leaves, structure = jax.tree_util.tree_flatten(tree)
+    return structure.unflatten([leaf[None] for leaf in leaves])
 
 
 def side_by_side(tree: Any) -> Any:
@@ -48,7 +49,9 @@ def _picked(tree: Any, index: jax.Array) -> Any:
 @_picked.def_vmap
 def _(size: int, mapped: Any, tree: Any, index: jax.Array) -> tuple[Any, Any]:
     """Each problem takes its own, so a transpose does for the gather, and cancels against others."""
-    return jax.tree.map(lambda leaf: jax.numpy.moveaxis(leaf, -1, 0), tree), jax.tree.map(lambda _: True, tree)
+    return jax.tree.map(lambda leaf: jax.numpy.moveaxis(leaf, -1, 0), tree), jax.tree.map(
+        lambda _: True, tree
+    )
 
 
 def per_problem(function: Callable[..., Any], *arguments: Any, out_axes: Any = 0) -> Any:

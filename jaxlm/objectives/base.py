@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 
@@ -16,6 +17,11 @@ class Box(NamedTuple):
     @property
     def held(self) -> Any:
         return self.lower == self.upper
+
+    @property
+    def is_bounded(self) -> bool:
+        """On the host, whether any coefficient has a bound."""
+        return bool(np.count_nonzero(self.lower > -np.inf) or np.count_nonzero(self.upper < np.inf))
 
     def clip(self, coef: Array) -> Array:
         return jnp.clip(coef, self.lower, self.upper)

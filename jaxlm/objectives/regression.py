@@ -43,7 +43,7 @@ class Regression(Objective):
 
     @property
     def width(self) -> int:
-        return sum(design.width for design in self.designs)
+        return sum([design.width for design in self.designs])
 
     @property
     def slices(self) -> list[slice]:
@@ -52,7 +52,7 @@ class Regression(Objective):
 
     @property
     def is_curve(self) -> bool:
-        return any(isinstance(design, Curve) for design in self.designs)
+        return bool(self.designs) and type(self.designs[0]) is Curve
 
     @property
     def least_squares(self) -> bool:
@@ -164,15 +164,19 @@ class Regression(Objective):
         shapes = jax.tree.leaves((self.designs, self.rows.count, self.rows.weights))
         return self.least_squares and not self.gaps and all(leaf.shape[0] == 1 for leaf in shapes)
 
+    def arrays(self) -> list[Any]:
+        """Every per-row array."""
+        return [leaf for part in (*self.designs, self.rows) for leaf in part.arrays()]
+
     def map_rows(self, function: Callable[[Any], Any]) -> Self:
         """Apply `function` to every per-row array."""
         designs = tuple(design.map_rows(function) for design in self.designs)
-        return replace(self, designs=designs, rows=jax.tree.map(function, self.rows))
+        return replace(self, designs=designs, rows=self.rows.map(function))
 
     def map_numbers(self, function: Callable[[Any], Any]) -> Self:
         """Apply `function` to every per-row array but those of level codes."""
         designs = tuple(design.map_numbers(function) for design in self.designs)
-        return replace(self, designs=designs, rows=jax.tree.map(function, self.rows))
+        return replace(self, designs=designs, rows=self.rows.map(function))
 
     def design_rows(self) -> Any:
         """Which rows the designs are complete in. Works on NumPy and JAX arrays, batched or not."""

@@ -1,5 +1,6 @@
 """The per-row data of a regression."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,16 @@ class Rows(NamedTuple):
     @property
     def usable(self) -> Any:
         return self.count > 0
+
+    def arrays(self) -> list[Any]:
+        given = self.y, self.count, self.weights, *self.offsets, *self.columns.values()
+        return [array for array in given if array is not None]
+
+    def map(self, function: Callable[[Any], Any]) -> "Rows":
+        """Apply `function` to every array. Every fit does, and `jax.tree.map` takes thrice as long."""
+        weights, *offsets = [None if a is None else function(a) for a in (self.weights, *self.offsets)]
+        columns = {name: function(column) for name, column in self.columns.items()}
+        return Rows(function(self.y), function(self.count), weights, tuple(offsets), columns)
 
     def values(self, dispersion: Array | float = 1.0) -> dict[str, Array]:
         """The arguments of a family's functions, parameters aside."""

@@ -1,7 +1,6 @@
 """What every part of a `Fit` builds on: a flat solution, and the shape that the caller knows it by."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import wraps
 from typing import Any, Self
 
@@ -38,7 +37,7 @@ class Base:
 
     def __init__(self, solution: Solution, shape: tuple[int, ...], origin: Origin) -> None:
         self._solution, self.shape = solution, shape
-        self._origin = origin if origin.shape is not None else replace(origin, shape=shape)
+        self._origin = origin if origin.shape is not None else origin._replace(shape=shape)
         self._kept: dict[str, np.ndarray] = {}
         solution.se  # noqa: B018  (errors are computed at once, while the data is as it was fitted)
 
@@ -90,5 +89,5 @@ class Base:
 
     def _refitted(self, solution: Solution, shape: tuple[int, ...]) -> Self:
         """A fit of the same model whose problems are not the origin's, such as bootstrap draws."""
-        origin = replace(self._origin, response_names=(), groups=None, shape=None, problems=None)
+        origin = self._origin._replace(response_names=(), groups=None, shape=None, problems=None)
         return type(self)(solution, shape, origin)

@@ -12,7 +12,7 @@ from jaxlm.inference.prediction import Columns, NewDesign, NewRows
 from jaxlm.inputs.arrays import Shape, as_matrix, as_rows, batch_shape, flatten
 from jaxlm.results.base import Base
 from jaxlm.results.report import listed
-from jaxlm.tables import Block, column_labels, read_numbers
+from jaxlm.tables import Block, column_labels, read_numbers, side_by_side
 from jaxlm.tables.checks import check_choice
 from jaxlm.tables.table import Table
 
@@ -113,11 +113,11 @@ class Reader:
         y = response.encode(self.new)
         if len(y) == 1:
             return y[0]
-        return y[self.origin.index % len(y)].reshape(*self.shape, self.length)
+        return y[self.origin.places % len(y)].reshape(*self.shape, self.length)
 
     def _owners(self) -> np.ndarray:
         """Each row's problem. After indexing, some of the groups have none."""
-        groups, index = self.origin.groups, self.origin.index
+        groups, index = self.origin.groups, self.origin.places
         assert groups is not None
         kept, first = np.unique(index, return_index=True)
         groups = replace(groups, keys={name: keys[kept] for name, keys in groups.keys.items()})
@@ -157,9 +157,9 @@ class Reader:
         return replace(design, offset=offset if design.offset is None else offset + design.offset)
 
     def _columns(self, block: Block) -> Columns:
-        values = np.ones(self.length) if block.values is None else block.values
         if block.codes is None:
-            return Columns(block.width, values)
+            return Columns(block.width, side_by_side(block.columns, self.length))
+        values = np.ones(self.length) if block.values is None else block.values
         inside = block.codes < block.width
         return Columns(block.width, (values * inside)[:, None], block.codes * inside)
 

@@ -1,7 +1,6 @@
 """From a start to an outcome: the sequences of Newton runs that suit each kind of problem."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,8 +19,7 @@ from jaxlm.solvers.stopping import Rules
 Evaluate = Callable[[Array], Evaluation]
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """The choices that change the compiled program."""
 
     optimizer: Any = "newton"

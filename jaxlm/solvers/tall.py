@@ -61,19 +61,23 @@ def without_information(model: Regression, coef: Array) -> Evaluation:
     return at._replace(information=jnp.zeros_like(at.value))
 
 
+def borrowing(cheap: Evaluate, known: Sketch) -> Evaluate:
+    """`cheap`, with the sample's curvature for the information that it leaves out."""
+
+    def evaluate(coef: Array) -> Evaluation:
+        at = cheap(coef)
+        return at._replace(information=known.curvature * at.nobs)
+
+    return evaluate
+
+
 def finish(
     drive: Driver, exact: Evaluate, cheap: Evaluate | None, known: Sketch, box: Box, rules: Rules
 ) -> Outcome:
     """Maximize over all rows. `cheap` evaluates them without the information, if that pays."""
     state = known.state
-    if cheap is not None:
-
-        def borrowed(coef: Array) -> Evaluation:
-            at = cheap(coef)
-            return at._replace(information=known.curvature * at.nobs)
-
-        # The step that follows the last of these evaluations gains the remaining digits.
-        state = drive(borrowed, state, _approach(rules), box, known.stride)
+    if cheap is not None:  # the step that follows the last of these evaluations gains the remaining digits
+        state = drive(borrowing(cheap, known), state, _approach(rules), box, known.stride)
     state = drive(exact, _resume(state), rules, box, known.stride)
     return _conclude(state, box)
 

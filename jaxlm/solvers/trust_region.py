@@ -38,7 +38,9 @@ def damped_step(information: Array, score: Array, metric: Array, radius: Array, 
             jnp.where(short, search.low, search.damping),
             jnp.where(short, search.damping, search.high),
         )
-        damping = search.damping + size**2 / linalg.dot(step, linalg.times(inverse, step)) * (size / radius - 1)
+        damping = search.damping + size**2 / linalg.dot(step, linalg.times(inverse, step)) * (
+            size / radius - 1
+        )
         between = jnp.maximum(jnp.sqrt(low * high), 1e-3 * high)
         done = ((size < 1.1 * radius) & (size > 0.8 * radius)) | (short & (high - low <= 0.1 * high + 1e-15))
         return _Search(

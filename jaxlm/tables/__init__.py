@@ -6,12 +6,12 @@ pandas, formulaic and narwhals are imported where they are used, so that importi
 from .encoder import Encoder
 from .frame import Frame, read_frame
 from .groups import Groups
-from .matrix import Block, Matrix
+from .matrix import Block, Matrix, side_by_side
 from .model import Encoders
 from .options import read_numbers
 from .response import Response
 from .stream import learn_encoders, needed_columns
-from .table import column_labels, make_table
+from .table import Table, column_labels, make_table
 
 __all__ = [
     "Block",
@@ -21,10 +21,12 @@ __all__ = [
     "Groups",
     "Matrix",
     "Response",
+    "Table",
     "column_labels",
     "learn_encoders",
     "make_table",
     "needed_columns",
     "read_frame",
     "read_numbers",
+    "side_by_side",
 ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .columns import Codes, Floats, Labels, Mask, Numbers
+from .columns import Codes, Column, Floats, Labels, Mask, Numbers
 from .table import Table
 
 
@@ -41,11 +41,17 @@ class Checker:
             raise ValueError(f"{what} is {values[row]} in row {row}{_others(bad)}, where it must be finite.")
         return np.where(finite, values, harmless)
 
+    def floats(self, column: Column, what: str) -> Floats:
+        """Like `finite`, for a column. The result may be the caller's own memory."""
+        if isinstance(column, Numbers) and column.spotless:
+            return np.asarray(column.values, np.float64)
+        return self.finite(column.floats(), what)
+
     def columns(self, table: Table, names: Iterable[str]) -> None:
         """Inputs are checked too, since a comparison or exp(-x) would hide an infinity."""
         for name in names:
             column = table[name]
-            if isinstance(column, Numbers) and column.values.dtype.kind == "f":
+            if isinstance(column, Numbers) and column.values.dtype.kind == "f" and not column.spotless:
                 self.finite(column.values, f"Column {name!r}")
 
     def codes(self, labels: Labels, levels: tuple[object, ...], what: str) -> Codes:

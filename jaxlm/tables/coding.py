@@ -33,7 +33,7 @@ class Coding:
         if isinstance(value, Basis):
             return [checker.finite(column, what) for column in value.columns.values()]
         if self.levels is None:
-            return [checker.finite(value.floats(), what)]
+            return [checker.floats(value, what)]
         return [checker.codes(value.labels(), self.levels, what)]
 
     def strips(self, columns: list[Any], label: str, reduced: bool) -> list[Strip]:

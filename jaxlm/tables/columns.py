@@ -23,11 +23,13 @@ class Numbers:
     name: str
     values: NDArray[Any]
     missing: Mask
+    spotless: bool = False  # whether it is known that all are finite numbers, and none is missing
 
     def floats(self) -> Floats:
         """A new array, with NaN where a value is missing."""
         floats = days(self.values) if self.values.dtype.kind in "mM" else self.values.astype(np.float64)
-        floats[self.missing] = np.nan
+        if not self.spotless:
+            floats[self.missing] = np.nan
         return floats
 
     def labels(self) -> Labels:
@@ -45,6 +47,8 @@ class Labels:
     typed: tuple[str, ...] = ()  # plain text as it was typed, which may be numbers in disguise
     contrasts: Any = None  # these two are set by `C()`
     order: tuple[Any, ...] | None = None
+
+    spotless = False
 
     @cached_property
     def missing(self) -> Mask:

@@ -9,6 +9,8 @@ from itertools import product
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from .checks import Checker, check_choice
 from .coding import Coding
 from .columns import Floats
@@ -106,7 +108,7 @@ class Encoder:
             for strip in self._strips(term, piece, columns, checker)
         ]
         offsets: list[Floats] = [columns[label][0] for label in self.side.offsets]
-        offset = sum(offsets[1:], offsets[0]) if offsets else None
+        offset = np.sum(offsets, axis=0) if offsets else None
         complete = table.complete(self.variables) & ~checker.spoilt
         return Matrix(to_blocks(strips, table.n), offset, complete, self._widest)
 

@@ -66,7 +66,7 @@ def read_frame(
     """
     check_choice("on_invalid", on_invalid, "raise", "status")
     strict = on_invalid == "raise"
-    table, keys = Table(table), _by_columns(by)
+    table, keys = table if isinstance(table, Table) else Table(table), _by_columns(by)
     reserved = [*keys, *named_columns(numbers, labels)]
     sides = encoders.sides if encoders else bind(formula, formulas, table, context, reserved)
     if bool(sides[LEFT].expressions) == (responses is not None):

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from .columns import Codes, Floats, Mask
 
 MAX_COLUMNS = 10_000  # a fit holds several p × p matrices
+_TILE = 2048  # rows of a matrix that stay in the cache while each of its columns is written
 
 
 @dataclass(frozen=True)
 class Block:
-    """Adjacent columns of the design."""
+    """Adjacent columns of the design: dense, or coded."""
 
     width: int
-    codes: Codes | None  # each row's non-zero column, or `width` for none; None if the block is dense
-    values: Floats | None  # dense: (n, width). Coded: each row's non-zero value, or None for 1
+    columns: tuple[Floats, ...] = ()  # if dense. They may be the caller's own memory
+    codes: Codes | None = None  # each row's non-zero column, or `width` for none
+    values: Floats | None = None  # each row's non-zero value, or None for 1
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,32 @@ class Matrix:
         dense, start = np.zeros((n, p)), 0
         for block in self.blocks:
             if block.codes is None:
-                dense[:, start : start + block.width] = block.values
+                _fill(dense[:, start : start + block.width], block.columns)
             else:
                 rows = np.flatnonzero(block.codes < block.width)
                 dense[rows, start + block.codes[rows]] = 1.0 if block.values is None else block.values[rows]
             start += block.width
         return dense
+
+    def columns(self) -> list[Floats]:
+        """The same, with an array for each column."""
+        found: list[Any] = []
+        for block in self.blocks:
+            found += block.columns or (
+                s.values for s in Strip(block.values, block.codes, block.width).columns()
+            )
+        return found
+
+
+def side_by_side(columns: Sequence[Floats], n: int) -> Floats:
+    return _fill(np.empty((n, len(columns))), columns)
+
+
+def _fill(matrix: Floats, columns: Sequence[Floats]) -> Floats:
+    for first in range(0, len(matrix), _TILE):
+        for j, column in enumerate(columns):
+            matrix[first : first + _TILE, j] = column[first : first + _TILE]
+    return matrix
 
 
 @dataclass(frozen=True)
@@ -86,10 +109,12 @@ def to_blocks(strips: Iterable[Strip], n: int) -> tuple[Block, ...]:
     blocks = []
     for coded, run in groupby((s for s in strips if s.width), lambda strip: strip.codes is not None):
         if coded:
-            blocks += [Block(strip.width, strip.codes, strip.values) for strip in run]
+            blocks += [
+                Block(s.width, (), s.codes, s.values if s.values is None else s.values.copy()) for s in run
+            ]
         else:
-            columns = [np.ones(n) if strip.values is None else strip.values for strip in run]
-            blocks.append(Block(len(columns), None, np.stack(columns, axis=1)))
+            columns = tuple(np.ones(n) if strip.values is None else strip.values for strip in run)
+            blocks.append(Block(len(columns), columns))
     return tuple(blocks)
 
 

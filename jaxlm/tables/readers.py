@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,12 @@ from .columns import Column, Labels, Numbers
 
 def library(value: Any) -> str:
     """The package that defines a value's type or a base of it, found without importing any."""
-    packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    return _library_of(type(value))
+
+
+@lru_cache(256)
+def _library_of(kind: type) -> str:
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next((package for package in packages if package in ("pandas", "polars", "pyarrow")), "")
 
 
@@ -35,8 +41,8 @@ def read_column(values: Any, name: str) -> Column:
 def _from_numpy(values: NDArray[Any], name: str) -> Column:
     if values.ndim != 1:
         raise ValueError(f"{name!r} must hold one value per row, but its shape is {values.shape}.")
-    if values.dtype.kind in "iub":
-        return Numbers(name, values, np.zeros(len(values), bool))
+    if values.dtype.kind in "iub" or (values.dtype.char in "fd" and np.isfinite(values).all()):
+        return Numbers(name, values, np.zeros(len(values), bool), spotless=True)
     if values.dtype.kind in "fmM":
         return Numbers(name, values, np.isnan(values))
     if values.dtype.kind in "OUST":
@@ -70,6 +76,8 @@ def _from_arrow(array: Any, name: str) -> Column:
     import pyarrow as pa
 
     kind = array.type
+    if pa.types.is_floating(kind):  # the usual case, which a stream meets for every batch
+        return _from_numpy(array.to_numpy(zero_copy_only=False), name)
     if pa.types.is_dictionary(kind):
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
         codes = array.indices.cast(pa.int32()).fill_null(-1).to_numpy()

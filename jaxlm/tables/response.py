@@ -59,7 +59,7 @@ class Response:
             if label in self.levels:
                 response[:] = checker.codes(value.labels(), self.levels[label], what)
             else:
-                response[:] = checker.finite(value.floats(), what)
+                response[:] = checker.floats(value, what)
             response[~present | checker.spoilt] = np.nan
             if checker.invalid is not None:
                 response[checker.invalid] = np.inf

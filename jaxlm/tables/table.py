@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .columns import Column, Mask
+from .columns import Column, Mask, Numbers
 from .readers import library, read_column
 
 
 class Table:
-    """The caller's table, from which each column is read once, when it is first needed."""
+    """The caller's table, from which each column is read once, when it is first needed.
 
-    def __init__(self, native: Any) -> None:
+    The columns named in `spotless` are taken to be so, as an earlier reading of the same rows found.
+    """
+
+    def __init__(self, native: Any, spotless: Collection[str] = ()) -> None:
         self.kind = library(native) or "pandas"
-        self._native = native
+        self._native, self._spotless = native, spotless
         self._columns: dict[str, Column] = {}
         if isinstance(native, Mapping):
             keys, self.n = list(native), _common_length(native)
@@ -45,8 +48,17 @@ class Table:
                     f"The table has {self.names.count(name)} columns named {name!r}. Rename them."
                 )
             values = self._native[self._keys[name]]
-            self._columns[name] = read_column(values if has_rows(values) else [values] * self.n, name)
+            self._columns[name] = (
+                Numbers(name, np.asarray(values), np.zeros(self.n, bool), spotless=True)
+                if name in self._spotless
+                else read_column(values if has_rows(values) else [values] * self.n, name)
+            )
         return self._columns[name]
+
+    @property
+    def spotless(self) -> frozenset[str]:
+        """Of the columns that were read."""
+        return frozenset(name for name, column in self._columns.items() if column.spotless)
 
     def adopt(self, name: str, values: Any) -> None:
         """Treat an array from outside the table as one more column."""
@@ -56,7 +68,8 @@ class Table:
         """The rows in which none of these columns is missing."""
         missing = np.zeros(self.n, bool)
         for name in names:
-            missing |= self[name].missing
+            if not self[name].spotless:
+                missing |= self[name].missing
         return ~missing
 
 

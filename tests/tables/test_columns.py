@@ -167,6 +167,7 @@ def test_a_frame_shares_no_memory_with_the_table():
         frame.groups.keys["k"],
     ]
     arrays += [a for block in matrix.blocks for a in (block.codes, block.values) if a is not None]
+    arrays.append(matrix.dense())
     assert not any(np.shares_memory(ours, theirs) for ours in arrays for theirs in table.values())
 
 

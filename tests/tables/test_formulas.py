@@ -49,7 +49,7 @@ def test_factors_stay_codes(data):
     frame = read_frame("y ~ x + a*g + g:z", data)
     blocks = frame.matrices[""].blocks
     assert [(b.width, b.codes is None, b.values is None) for b in blocks] == [
-        (2, True, False),
+        (2, True, True),
         (2, False, True),
         (3, False, True),
         (6, False, True),
