@@ -3,7 +3,7 @@
 from jaxlm.designs.augmented import Augmented
 from jaxlm.designs.base import Design, Linear, cross
 from jaxlm.designs.coded import Coded, Term
-from jaxlm.designs.columnar import Columnar
+from jaxlm.designs.columnar import Columnar, Transposed
 from jaxlm.designs.curve import Curve
 from jaxlm.designs.dense import Constant, Dense, Paired
 
@@ -18,5 +18,6 @@ __all__ = [
     "Linear",
     "Paired",
     "Term",
+    "Transposed",
     "cross",
 ]

@@ -10,15 +10,16 @@ from jax import Array
 from jaxlm.designs.base import Linear
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Transposed(Linear):
-    """Xᵀ, such as a curve's derivatives."""
+    """Xᵀ, for use in a compiled program. Unlike other designs, it has its rows last."""
 
     transposed: Array
 
     @property
     def width(self) -> int:
-        return len(self.transposed)
+        return self.transposed.shape[-2]
 
     def predict(self, coef: Array) -> Array:
         return coef @ self.transposed

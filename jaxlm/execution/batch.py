@@ -184,7 +184,8 @@ class Batch:
         on_cpu = self.device.platform == "cpu"
         packed = Packed.of(((self.objective,), Parcel.of(arguments, 1)), self.groups, widens=on_cpu)
         serial = work[0].lanes > 1 or bool(work[0].rows)
-        effort = Effort(self.compiles_quickly, serial) if on_cpu else None
+        piece = chunks.piece_lanes(self.objective, work[0].length, bool(self.groups))
+        effort = Effort(self.compiles_quickly, serial, piece) if on_cpu else None
         compiled = kernel(function, tuple(static.items()), packed.structure, effort, out_axes)
         return dispatch(compiled, packed, work, self.device, self.devices)
 

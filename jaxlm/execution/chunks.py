@@ -13,7 +13,7 @@ from jaxlm.objectives import Objective, Regression
 SMALL = 2**17  # entries of data; a smaller job is padded freely and compiled cheaply
 _CPU_CHUNK = 2**18  # entries in a chunk's working set, so that it stays in the cache
 _CPU_BLOCK = 2**19  # likewise for a block of one problem's rows
-_CPU_PIECE = 2**15  # and for a piece of a block, which costs no call from Python
+_CPU_PIECE = 2**15  # and for a piece of either, which costs no call from Python
 
 
 def row_entries(model: Regression) -> int:
@@ -40,7 +40,7 @@ def lanes(objective: Objective, rows: int, problems: int, device: Any, grouped: 
         for design in objective.designs:
             dense = design.controls if isinstance(design, Augmented) else design
             if not grouped and objective.shares_information:
-                square, entries, shares = 0, rows, True  # so little is done to each that larger chunks pay
+                square, entries, shares = 0, rows // 2, True  # so little is done that larger chunks pay
             elif not grouped and isinstance(dense, Dense) and dense.pairs_up:
                 shares = True
             else:
@@ -52,6 +52,12 @@ def lanes(objective: Objective, rows: int, problems: int, device: Any, grouped: 
     if device.platform == "cpu":  # a shared matrix is read once for each chunk, so keep problems together
         most = max(most, min(64 if shares else 4, 2**23 // entries))
     return min(2 ** max(most, 1).bit_length() // 2, bucket(problems, 0.25 if entries < 2**12 else 1))
+
+
+def piece_lanes(objective: Objective, rows: int, grouped: bool) -> int | None:
+    """How many of a chunk's problems a CPU works on at once, where that is not all."""
+    light = not grouped and isinstance(objective, Regression) and objective.shares_information
+    return bucket(_CPU_PIECE // (2 * rows), 1) if light and rows <= 512 and objective.width <= 32 else None
 
 
 def block_rows(model: Regression, device: Any) -> int:

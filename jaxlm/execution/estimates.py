@@ -9,6 +9,9 @@ from jaxlm.execution.conditioning import Basis
 from jaxlm.objectives import Box
 from jaxlm.solvers import Outcome, Status
 
+# By the solver's status, whose negative stages count from the end.
+_FINAL = np.array([*Status, Status.NOT_CONVERGED, Status.NOT_CONVERGED], np.int8)
+
 
 class Estimates(NamedTuple):
     """Every array has a leading axis: one entry for each problem, or one that all share."""
@@ -38,8 +41,7 @@ class Estimates(NamedTuple):
     def of(cls, found: Outcome, box: Box, basis: Basis | None = None) -> "Estimates":
         """The solver's outcome as it stands. It worked in the coordinates of `basis`."""
         coef, counted = found.coef, ~box.held
-        status, at_bound = found.status.astype(np.int8), np.zeros(coef.shape, bool)
-        status[status < 0] = Status.NOT_CONVERGED.value
+        status, at_bound = _FINAL[found.status], np.zeros(coef.shape, bool)
         if box.is_bounded:
             at_bound = counted & ((coef <= box.lower) | (coef >= box.upper))
             status[(status == Status.CONVERGED) & at_bound.any(axis=1)] = Status.BOUNDARY

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlm.execution.parcels import Parcel
-from jaxlm.numerics.mapping import per_problem
+from jaxlm.numerics.mapping import in_chunks, per_problem
 from jaxlm.objectives import Objective, Regression
 
 _QUICK = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
@@ -20,6 +20,7 @@ class Effort(NamedTuple):
 
     quick: bool  # halve the compilation, where it would outlast the work
     serial: bool  # chunks run side by side, so XLA's own threads would only get in each other's way
+    piece: int | None = None  # how many problems to work on at once, if not the whole chunk
 
     def options(self) -> dict[str, Any]:
         wanted: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} | (_QUICK if self.quick else {})
@@ -55,8 +56,10 @@ def kernel(
         objective, *arguments = *loose, *parcel.opened()
         if isinstance(objective, Regression):  # numbers may have travelled in a narrow type
             objective = objective.map_numbers(lambda leaf: leaf.astype(jnp.float64))
-        found = on_batch(partial(function, **dict(static)), objective, *arguments, out_axes=out_axes)
-        return Parcel.of(found, max(len(leaf) for leaf in leaves), jnp)
+        size, each = max(map(len, leaves)), partial(function, **dict(static))
+        lanes = effort.piece if effort and effort.piece else size
+        found = in_chunks(partial(on_batch, each, out_axes=out_axes), (objective, *arguments), size, lanes)
+        return Parcel.of(found, size, jnp)
 
     on_chunk.__name__ = function.__name__
     return jax.jit(on_chunk, compiler_options=effort and effort.options())

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlm.designs import Constant, Dense
+from jaxlm.designs import Constant, Dense, Transposed
 from jaxlm.execution import chunks
-from jaxlm.execution.arrays import bucket
+from jaxlm.execution.arrays import bucket, to_host
 from jaxlm.execution.batch import Batch
 from jaxlm.execution.kernels import Effort, kernel
 from jaxlm.execution.parcels import Parcel
@@ -34,26 +34,31 @@ class Lone(NamedTuple):
         model = batch.objective
         if batch.problems > 1 or batch.groups or not (batch.pads_rows and batch.is_small):
             return None
+        model = to_host(model).guarded() if model.gaps else model
         rows, length = batch.length, chunks.lone_rows(batch.length)
 
-        def padded(leaf: Any, *columns: int) -> np.ndarray:
-            whole = np.zeros((1, length, *columns))
-            whole[(0, slice(rows), *map(slice, leaf.shape[2:]))] = leaf
+        def padded(leaf: Any) -> np.ndarray:
+            whole = np.zeros((1, length))
+            whole[:, :rows] = leaf
             return whole
 
-        designs, positions, width = [], list[int](), 0
+        designs, positions, width = list[Any](), list[int](), 0
         for design in model.designs:
             positions += range(width, width + design.width)
             if type(design) is Dense:
-                design = Dense(padded(design.columns, max(8, bucket(design.width, 1))))
+                transposed = np.zeros((1, max(8, bucket(design.width, 1)), length))
+                transposed[:, : design.width, :rows] = design.columns.mT
+                design = Transposed(transposed)
             elif type(design) is not Constant:
                 return None
             designs.append(design)
             width += design.width
         lone = cls(model, batch.device, positions if len(designs) > 1 else slice(len(positions)), width)
         limit = model.limit and Limit(lone.vector(model.limit.direction), model.limit.depth)
-        parts = model.likelihood, tuple(designs), model.rows.map(padded), limit, model.barrier, model.gaps
-        return cls(type(model)(*parts), *lone[1:])
+        return cls(
+            type(model)(model.likelihood, tuple(designs), model.rows.map(padded), limit, model.barrier),
+            *lone[1:],
+        )
 
     def run(self, function: Any, *arguments: Any, **static: Any) -> Any:
         """As `Batch.map`, with the added coefficients."""

@@ -60,6 +60,18 @@ def scan(function: Callable[[Item], Result], slabs: Iterable[Item], entries: int
     return in_parallel(function, slabs, jax.local_devices(backend="cpu")[0])
 
 
+def meanwhile(function: Callable[[], Result]) -> Callable[[], Result]:
+    """Starts host work on another thread, and gives the function that waits for its result."""
+    if _in_pool():
+        return function
+    return _pool(workers(jax.local_devices(backend="cpu")[0])).submit(function).result
+
+
+def _in_pool() -> bool:
+    """Waiting for the pool from one of its threads could deadlock."""
+    return threading.current_thread().name.startswith("jaxlm_")
+
+
 def in_parallel(
     function: Callable[[Item], Result], items: Iterable[Item], device: Any, devices: int = 1
 ) -> Iterator[Result]:
@@ -69,7 +81,7 @@ def in_parallel(
         with precise(), jax.default_device(device):
             return function(item)
 
-    if threading.current_thread().name.startswith("jaxlm_"):  # waiting for its own pool could deadlock
+    if _in_pool():
         yield from map(scoped, items)
         return
     count = max(workers(device), 2 * devices)

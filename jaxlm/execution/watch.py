@@ -1,5 +1,6 @@
 """Notices when the caller changes an array that a fit still refers to."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import xxhash
 
 from jaxlm.execution.arrays import Selection
-from jaxlm.execution.scope import scan
+from jaxlm.execution.scope import meanwhile, scan
 
 COPIED = 2**18  # bytes; entry points copy smaller arrays, which is cheaper than watching them
 
@@ -19,10 +20,11 @@ class Watch:
     digests: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, tree: Any) -> "Watch":
+    def begin(cls, tree: Any) -> Callable[[], "Watch"]:
+        """Reads the arrays beside the caller's own work, and gives the function that waits for it."""
         leaves = [a.array if isinstance(a, Selection) else a for a in jax.tree_util.tree_leaves(tree)]
         arrays = tuple([leaf for leaf in leaves if isinstance(leaf, np.ndarray) and leaf.nbytes > COPIED])
-        return cls(arrays, tuple(map(_digest, arrays)))
+        return meanwhile(lambda: cls(arrays, tuple(map(_digest, arrays)))) if arrays else cls
 
     def check(self) -> None:
         if tuple(map(_digest, self.arrays)) != self.digests:

@@ -118,7 +118,7 @@ def bootstrap(solution: "Solution", draws: int, rng: np.random.Generator, method
         options = replace(options, freq_weights=1)
     context = data.context.select(np.arange(task.batch.size) % solution.size)._replace(redrawn=True)
     options = replace(options, cov="observed", cluster=None)
-    return solution.of(task, estimate(task), solution.names, options, context)
+    return solution.of(task, solution.names, options, context)
 
 
 def percentiles(draws: "Solution", size: int, level: float) -> np.ndarray:

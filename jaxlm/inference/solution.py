@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.execution import Estimates, Task
+from jaxlm.execution import Estimates, Task, estimate
 from jaxlm.execution.arrays import take
 from jaxlm.execution.watch import Watch
 from jaxlm.families import Likelihood, bind
@@ -44,21 +44,15 @@ class Solution:
     _data: Data | None
 
     @classmethod
-    def of(
-        cls,
-        task: Task,
-        estimates: Estimates,
-        names: Sequence[str],
-        options: Options,
-        context: Context | None = None,
-    ) -> "Solution":
-        model, context = task.batch.objective, context or Context()
-        watched = context.whitening and (context.whitening.original.objective, context.whitening.error_cov)
+    def of(cls, task: Task, names: Sequence[str], options: Options, context: Context) -> "Solution":
+        """Fits the task."""
+        model, whitening = task.batch.objective, context.whitening
+        given = whitening and (whitening.original.objective, whitening.error_cov)
+        watch = Watch.begin((model.arrays() if task.batch.pads_rows else model, given))
+        estimates = estimate(task)
         if not isinstance(model, Regression) and not model.has_rows:
             estimates = estimates._replace(nobs=np.full(len(estimates.status), np.nan))
-        data = Data(
-            task, estimates, Watch.of((model.arrays() if task.batch.pads_rows else model, watched)), context
-        )
+        data = Data(task, estimates, watch(), context)
         if isinstance(model, Regression):
             return cls(tuple(names), options, estimates, model.likelihood, tuple(model.slices), data)
         return cls(tuple(names), options, estimates, None, (slice(0, len(names)),), data)
@@ -217,9 +211,10 @@ class Solution:
     def has_error(self) -> np.ndarray:
         """Which coefficients have a standard error."""
         estimates = self.estimates
-        known = np.isfinite(estimates.coef) & ~estimates.at_bound & estimates.counted
-        known[~reached(estimates)] = False
-        return known
+        known = np.isfinite(estimates.coef)
+        if np.count_nonzero(estimates.status):  # any that is at a bound has not "converged"
+            known &= ~estimates.at_bound & reached(estimates)[:, None]
+        return known if estimates.counted.all() else known & estimates.counted
 
     @cached_property
     def _covariance(self) -> Covariance:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlm.execution import Estimates, chunks, estimate, meshes, precise
+from jaxlm.execution import Estimates, chunks, meshes, precise
 from jaxlm.execution.arrays import take
 from jaxlm.execution.estimates import Collector
 from jaxlm.execution.processes import from_all
@@ -104,7 +104,7 @@ def _by_problems(
         place = f"the shard whose problem 0 is problem {part.span.start:,} of the batch"
         with precise(), jax.default_device(part.device), located(place):
             task, names, context, shape = task_of(part.read(part.options), part.options)
-            solution = Solution.of(task, estimate(task), names, part.options, context)
+            solution = Solution.of(task, names, part.options, context)
             bare = Solution(solution.names, None, solution.estimates, None, solution.slices, None)  # type: ignore[arg-type]
             kept = {name: a for name, a in solution.snapshot().items() if not name.startswith("estimates.")}
             return part.span.start, shape, bare, kept

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.execution import Task, estimate
+from jaxlm.execution import Task
 from jaxlm.execution.meshes import devices_of
 from jaxlm.execution.progress import Progress
 from jaxlm.inference import Solution
@@ -32,7 +32,7 @@ def solved(task: Task, names: Sequence[str], options: Options, context: Context)
     if devices := devices_of(options.mesh):
         task = replace(task, batch=replace(task.batch, device=devices[0], devices=devices))
     with Progress(options.progress):
-        solution = Solution.of(task, estimate(task), names, options, context)
+        solution = Solution.of(task, names, options, context)
     warn_of(solution)
     return solution
 

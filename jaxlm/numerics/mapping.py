@@ -87,6 +87,8 @@ def in_chunks(function: Callable[..., Any], arguments: tuple[Any, ...], size: in
         return function(*jax.tree.map(part, arguments))
 
     def joined(parts: jax.Array) -> jax.Array:
+        if parts.shape[1] == 1:  # all problems share it
+            return parts[0]
         # The last chunk was moved back to end with the batch, so it overlaps the one before.
         whole = parts[:-1].reshape(-1, *parts.shape[2:])
         return jax.numpy.concatenate([whole, parts[-1, count * lanes - size :]])

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlm.designs import Augmented, Linear
+from jaxlm.designs import Augmented, Dense, Linear
 from jaxlm.families.likelihood import observed, precision
 from jaxlm.families.links import POSITIVE, PROBABILITY, REAL
 from jaxlm.numerics import linalg
@@ -70,8 +70,12 @@ def _from_controls(
 def _least_squares(
     model: "Regression", design: Linear, target: Array, weights: Array, base: Array, free: Array
 ) -> Array:
-    gram = design.gram(model.rows.counted(weights))
-    right = design.score(model.rows.counted(weights * target)) - gram @ base
+    counted = model.rows.counted(weights)
+    gram = design.gram(counted)
+    if model.least_squares and type(design) is Dense:  # its target is finite, and a batch may share the rest
+        right = target @ (design.columns * counted[:, None]) - gram @ base
+    else:
+        right = design.score(model.rows.counted(weights * target)) - gram @ base
     free &= linalg.diagonal(gram) > 0
     if not model.least_squares:  # a ridge gives a start even where these rows leave columns dependent
         gram *= 1 + 1e3 * jnp.finfo(gram.dtype).eps * jnp.eye(len(gram), dtype=gram.dtype)

@@ -104,9 +104,10 @@ def _check_step(at: Evaluation, start: Array, box: Box) -> Outcome:
     cov = linalg.restricted_inverse(at.information, ~box.held)
     step = at.score @ cov
     inflation = jnp.max(linalg.diagonal(cov) * linalg.diagonal(at.information))
-    checked = jnp.isfinite(at.spread + inflation + step.sum())
+    left = at.spread - step @ at.score
+    checked = jnp.isfinite(left + inflation)
     status = jnp.where(checked, Status.CONVERGED, Status.NOT_IDENTIFIED).astype(jnp.int32)
-    spread = jnp.maximum(at.spread - jnp.sum(step * at.score), 0)
+    spread = jnp.maximum(left, 0)
     return Outcome(
         start + step, cov, status, jnp.ones_like(status), -spread / 2, at.nobs, spread, step, inflation
     )
