@@ -68,8 +68,10 @@ class Batch:
         if self.is_small or self.brief:
             return True
         # With one predictor little of the time is in compiled loops. Groups compile once for each length.
-        simple = self.pads_rows and len(self.objective.designs) == 1
-        return simple and bool(self.groups or self.problems * self.length <= chunks.SMALL)
+        if not self.pads_rows:
+            return False
+        simple, rows = len(self.objective.designs) == 1, (1 if self.groups else self.problems) * self.length
+        return rows <= chunks.SMALL // 2 or (simple and bool(self.groups or rows <= chunks.SMALL))
 
     @property
     def is_tall(self) -> bool:

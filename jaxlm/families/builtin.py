@@ -12,7 +12,7 @@ from jax.scipy.special import gammaln
 from jaxlm.families.definition import Family, family
 from jaxlm.families.links import POSITIVE, PROBABILITY
 from jaxlm.families.sampling import HOOKS, tweedie_hooks
-from jaxlm.numerics.logarithm import log1p
+from jaxlm.numerics.logarithm import log1p, reciprocal
 from jaxlm.numerics.special import log_gamma, log_rising, times
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -72,7 +72,7 @@ def inverse_gaussian(y: Array, log_mu: Array, dispersion: Array) -> Array:
 
 @family(mu="log", theta="log")
 def negative_binomial(y: Array, mu: Array, log_mu: Array, theta: Array) -> Array:
-    spread = log_rising(theta, y) - (theta + y) * log1p(mu * (1 / theta))
+    spread = log_rising(theta, y) - (theta + y) * log1p(mu * reciprocal(theta))
     return times(y, log_mu) + spread - gammaln(y + 1)
 
 
@@ -80,7 +80,7 @@ def negative_binomial(y: Array, mu: Array, log_mu: Array, theta: Array) -> Array
 def student_t(y: Array, mu: Array, log_sigma: Array, df: Array, weights: Array) -> Array:
     z = (y - mu) * jnp.exp(-log_sigma)
     constant = log_rising(df / 2, 0.5) + (jnp.log(weights) - _LOG_2PI) / 2
-    return constant - log_sigma - (df + 1) / 2 * log1p(weights * z**2 * (1 / df))
+    return constant - log_sigma - (df + 1) / 2 * log1p(weights * z**2 * reciprocal(df))
 
 
 @family(mu="logit", phi="log")
@@ -110,6 +110,10 @@ def _tweedie(power: float) -> Family:
     return replace(known, has_density=False, power=power, **tweedie_hooks(power))
 
 
+def _scatter(y: Array, mu: Array, weights: Array) -> Array:
+    return jnp.abs(y - mu) * jnp.sqrt(weights)
+
+
 _BINOMIAL: dict[str, Any] = {
     **_MEAN,
     "limits": PROBABILITY,
@@ -132,7 +136,7 @@ _FAMILIES = {
     ),
     "student_t": student_t.with_(
         variance=lambda sigma, df: jnp.where(df > 2, sigma**2 / (1 - 2 / df), jnp.inf),
-        start={"df": 4.0},
+        start={"sigma": _scatter, "df": 4.0},
         **_MEAN,
     ),
     "beta": beta.with_(
@@ -148,7 +152,7 @@ _FAMILIES = {
         **{**_COUNTS, "mean": lambda mu, zero: (1 - zero) * mu},
     ),
 }
-_NORMAL = replace(normal.with_(variance=lambda sigma: sigma**2, **_MEAN), name="gaussian")
+_NORMAL = replace(normal.with_(variance=lambda sigma: sigma**2, start={"sigma": _scatter}, **_MEAN), name="gaussian")
 
 
 def find_family(

@@ -13,6 +13,15 @@ from jax.lax import bitcast_convert_type
 _ROOT_HALF = 0x3FE6A09E667F3BCD  # the bits of √½
 
 
+@jax.custom_jvp
+def reciprocal(x: Array) -> Array:
+    """1 / x, whose derivatives divide no further. XLA compiles each shared quotient as a pass of its own."""
+    return 1 / x
+
+
+reciprocal.defjvps(lambda change, found, _: -change * found * found)
+
+
 def log(x: Array) -> Array:
     return _log(x) if _is_slow(x) else jnp.log(x)
 
@@ -29,6 +38,7 @@ def _is_slow(x: Array) -> bool:
     )
 
 
+@jax.jit  # traced once for all its uses
 def _series(x: Array, above_one: Array) -> Array:
     """log(x). Near 1 it works from `above_one`, which is x − 1 without x's rounding."""
     bits = bitcast_convert_type(x, jnp.int64)
@@ -54,5 +64,5 @@ def _log1p(x: Array) -> Array:
     return _series(1 + x, x)
 
 
-_log.defjvps(lambda change, _, x: change / x)
-_log1p.defjvps(lambda change, _, x: change / (1 + x))
+_log.defjvps(lambda change, _, x: change * reciprocal(x))
+_log1p.defjvps(lambda change, _, x: change * reciprocal(1 + x))

@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import erfc
 
-from jaxlm.numerics.logarithm import log, log1p
+from jaxlm.numerics.logarithm import log, log1p, reciprocal
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -48,14 +49,16 @@ def log1m_exp(x: Array) -> Array:
     return jnp.where(near, log(-jnp.expm1(close)), log1p(-jnp.exp(far)))
 
 
+@jax.jit
 def log_gamma(x: Array) -> Array:
     """log Γ(x) for x > 0, with derivatives that cost a tenth of `gammaln`'s."""
     moved = x + _shift(x)
-    recurrence: Any = math.prod((x + k) * (1 / moved) for k in range(_shift(x)))
-    stirling = (x - 0.5) * log(moved) - moved + _HALF_LOG_2PI + _stirling_remainder(moved)
-    return stirling - log(recurrence)
+    small = reciprocal(moved)
+    recurrence: Any = math.prod((x + k) * small for k in range(_shift(x)))
+    return (x - 0.5) * log(moved) - moved + _HALF_LOG_2PI + _stirling_remainder(small) - log(recurrence)
 
 
+@jax.jit
 def log_rising(base: Array, count: Array | float) -> Array:
     """log Γ(base + count) − log Γ(base) − count · log(base), which vanishes as `base` grows.
 
@@ -63,10 +66,14 @@ def log_rising(base: Array, count: Array | float) -> Array:
     """
     shift = _shift(base)
     moved = base + shift
-    recurrence: Any = math.prod(1 + count * (1 / (base + k)) for k in range(shift))
-    stirling = (moved + count - 0.5) * log1p(count * (1 / moved)) - count
-    remainder = _stirling_remainder(moved + count) - _stirling_remainder(moved)
-    return stirling + remainder + count * log1p(shift / base) - log(recurrence)
+    small = reciprocal(moved)
+    # The recurrence is ∏(base + k + count) / ∏(base + k), which is 1 + excess / product.
+    product, excess = base * small, count * small
+    for k in range(1, shift):
+        product, excess = product * ((base + k) * small), (excess * (base + k + count) + product * count) * small
+    stirling = (moved + count - 0.5) * log1p(count * small) - count
+    remainder = _stirling_remainder(reciprocal(moved + count)) - _stirling_remainder(small)
+    return stirling + remainder + count * log1p(shift * reciprocal(base)) - log1p(excess * reciprocal(product))
 
 
 def _shift(x: Array) -> int:
@@ -74,9 +81,9 @@ def _shift(x: Array) -> int:
     return 8 if x.dtype == jnp.float64 else 3
 
 
-def _stirling_remainder(x: Array) -> Array:
-    reciprocal = 1 / x
-    return reciprocal * _polynomial(list(_STIRLING), reciprocal * reciprocal)
+def _stirling_remainder(small: Array) -> Array:
+    """Of log Γ(1 / small)."""
+    return small * _polynomial(list(_STIRLING), small * small)
 
 
 def _polynomial(coefficients: list[float], x: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlm.designs import Augmented, Dense, Linear
+from jaxlm.designs import Augmented, Constant, Dense, Linear
 from jaxlm.families.likelihood import observed, precision
 from jaxlm.families.links import POSITIVE, PROBABILITY, REAL
 from jaxlm.numerics import linalg
@@ -71,6 +71,9 @@ def _least_squares(
     model: "Regression", design: Linear, target: Array, weights: Array, base: Array, free: Array
 ) -> Array:
     counted = model.rows.counted(weights)
+    if isinstance(design, Constant):  # a mean, which takes less compiling
+        mean = model.rows.total(weights * target) / counted.sum()
+        return jnp.where(free & (counted.sum() > 0), mean, base)
     gram = design.gram(counted)
     if model.least_squares and type(design) is Dense:  # its target is finite, and a batch may share the rest
         right = target @ (design.columns * counted[:, None]) - gram @ base

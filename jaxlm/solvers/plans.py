@@ -75,6 +75,7 @@ def iterate(
     """Run Newton on the device. Of a batch, the share `rules.stragglers` may be left running."""
     state, box, stride, max_iter = side_by_side((state, box, stride, rules.max_iter))
     rules = rules._replace(max_iter=max_iter)
+    traced_once = jax.jit(lambda coef: evaluate(coef))  # `vmap` goes over a loop's body several times
 
     def unfinished(state: newton.State) -> Array:
         running = state.status == RUNNING
@@ -82,7 +83,7 @@ def iterate(
 
     def step(state: newton.State) -> newton.State:
         # The barriers keep transposes out of the matrix products, which they would send to a slower library.
-        found = evaluate(jax.lax.optimization_barrier(own_part(state.trial)))
+        found = traced_once(jax.lax.optimization_barrier(own_part(state.trial)))
         found = found._replace(score=jax.lax.optimization_barrier(found.score))
         return newton.advance(state, side_by_side(found), box, stride, rules)
 
