@@ -34,10 +34,11 @@ def closed_form(X: Any, y: Any, *, weights: Any = None, error_cov: Any = None) -
         raise ValueError(f"weights is negative in row {np.argwhere(weights < 0)[0, -1]}.")
 
     keep = (weights > 0) & ~np.isnan(X).any(axis=-1)
-    if np.isnan(y).any():
-        keep = keep & ~np.isnan(y)
+    if (missing := np.isnan(y)).any():
+        keep, y = keep & ~missing, np.where(missing, 0, y)
     root = np.sqrt(np.where(keep, weights, 0))
-    X, y = np.nan_to_num(X) * root[..., None], np.nan_to_num(y) * root
+    if root.ndim > 1 or (root != 1).any():
+        X, y = np.nan_to_num(X) * root[..., None], y * root
     if error_cov is not None:
         whitener = _whitener(np.asarray(as_numbers(error_cov, "error_cov"), np.float64), keep)
         X, y = whitener @ X, _apply(whitener, y)
@@ -48,7 +49,9 @@ def closed_form(X: Any, y: Any, *, weights: Any = None, error_cov: Any = None) -
         raise ValueError("The columns of X are collinear. fit_arrays can tell which are aliased.")
     inverse_root = right.mT / spectrum[..., None, :] / sizes.mT
     effects = _apply(left.mT, y)
-    squares, df = ((y - _apply(left, effects)) ** 2).sum(axis=-1), keep.sum(axis=-1) - width
+    errors = _apply(left, effects)
+    errors -= y  # in place, since fresh memory costs more than the arithmetic
+    squares, df = np.vecdot(errors, errors), keep.sum(axis=-1) - width
     cov = inverse_root @ inverse_root.mT * (squares / np.where(df > 0, df, np.nan))[..., None, None]
     return LeastSquares(_apply(inverse_root, effects), np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1)), cov)
 

@@ -15,7 +15,7 @@ from jaxlm.designs.base import Linear
 class Transposed(Linear):
     """Xᵀ, for use in a compiled program. Unlike other designs, it has its rows last."""
 
-    transposed: Array
+    transposed: Any
 
     @property
     def width(self) -> int:

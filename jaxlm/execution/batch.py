@@ -14,7 +14,7 @@ from jaxlm.execution import chunks
 from jaxlm.execution.arrays import as_slice, bucket, first_aligned_row, select, to_host
 from jaxlm.execution.dispatch import dispatch
 from jaxlm.execution.groups import Segments
-from jaxlm.execution.kernels import Effort, kernel
+from jaxlm.execution.kernels import Effort, Level, kernel
 from jaxlm.execution.packing import Chunk, Packed
 from jaxlm.execution.parcels import Parcel
 from jaxlm.objectives import Regression
@@ -33,7 +33,7 @@ class Batch:
     device: Any
     groups: Segments | None = None  # if so, the objective holds one table, and each problem some of its rows
     peers: int = 0  # the size of the batch that this is a part of, whose compiled programs it can reuse
-    brief: bool = False  # whether it is run so little that it should be compiled cheaply, whatever its size
+    level: Level | None = None  # to compile at, where its size is no guide to how much it will run
     devices: tuple[Any, ...] = ()  # those of a mesh, which take the chunks or blocks in turn
 
     @property
@@ -63,17 +63,6 @@ class Batch:
         return problems * self.length * self.row_entries <= chunks.SMALL
 
     @property
-    def compiles_quickly(self) -> bool:
-        """Whether a slower program would be done before a faster one is compiled."""
-        if self.is_small or self.brief:
-            return True
-        # With one predictor little of the time is in compiled loops. Groups compile once for each length.
-        if not self.pads_rows:
-            return False
-        simple, rows = len(self.objective.designs) == 1, (1 if self.groups else self.problems) * self.length
-        return rows <= chunks.SMALL // 2 or (simple and bool(self.groups or rows <= chunks.SMALL))
-
-    @property
     def is_tall(self) -> bool:
         """Whether each problem is read in blocks of rows, rather than several problems at once."""
         if (
@@ -90,7 +79,7 @@ class Batch:
         """These problems, in this order and with any repeats, without copying their data."""
         objective = jax.tree.map(lambda leaf: select(leaf, index), self.objective)
         groups = self.groups and self.groups.select(index)
-        return Batch(objective, len(index), self.device, groups, self.problems, self.brief, self.devices)
+        return Batch(objective, len(index), self.device, groups, self.problems, self.level, self.devices)
 
     def with_(self, **changes: Any) -> "Batch":
         """The same batch with some of the objective's fields replaced."""
@@ -99,7 +88,7 @@ class Batch:
     def changed(self, change: Callable[[Any], Any]) -> "Batch":
         """The same batch with `change` made to its objective. It must treat each row by itself."""
         objective = change(self.objective)
-        return Batch(objective, self.size, self.device, self.groups, self.peers, self.brief, self.devices)
+        return Batch(objective, self.size, self.device, self.groups, self.peers, self.level, self.devices)
 
     def map(self, function: Callable[..., Any], *arguments: Any, out_axes: Any = 0, **static: Any) -> Any:
         """One result for each problem, from all its rows at once."""
@@ -142,6 +131,15 @@ class Batch:
                 part = index[first : first + step]
                 (model,), _ = packed.structure.unflatten(to_host(packed.cut(Chunk(part, len(part), length))))
                 yield part, model
+
+    def _level(self) -> Level:
+        """Quick where a slower program would be done before a faster one is compiled."""
+        if self.level is not None:
+            return self.level
+        # With one predictor little of the time is in compiled loops. Groups compile once for each length.
+        simple = self.pads_rows and len(self.objective.designs) == 1
+        short = simple and bool(self.groups or self.problems * self.length <= chunks.SMALL)
+        return Level.QUICK if short or self.is_small else Level.FULL
 
     def _by_length(self) -> list[tuple[np.ndarray, int]]:
         if not self.groups or not self.size:
@@ -187,7 +185,7 @@ class Batch:
         packed = Packed.of(((self.objective,), Parcel.of(arguments, 1)), self.groups, widens=on_cpu)
         serial = work[0].lanes > 1 or bool(work[0].rows)
         piece = chunks.piece_lanes(self.objective, work[0].length, bool(self.groups))
-        effort = Effort(self.compiles_quickly, serial, piece) if on_cpu else None
+        effort = Effort(self._level(), serial, piece) if on_cpu else None
         compiled = kernel(function, tuple(static.items()), packed.structure, effort, out_axes)
         return dispatch(compiled, packed, work, self.device, self.devices)
 

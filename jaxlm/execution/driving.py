@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlm.execution.arrays import bucket, never_alone, put, take, to_host
 from jaxlm.execution.batch import Batch
-from jaxlm.execution.kernels import Effort
+from jaxlm.execution.kernels import Effort, Level
 from jaxlm.execution.lone import Lone
 from jaxlm.execution.scope import default_device
 from jaxlm.execution.streams import Stream
@@ -25,9 +25,9 @@ _shared = lru_cache(64)(shared)  # of rules, which are few
 
 
 def optimize(
-    batch: Batch, start: np.ndarray, box: Box, rules: Rules, optimizer: Any, one_program: bool = False
+    batch: Batch, start: np.ndarray, box: Box, rules: Rules, optimizer: Any, starts_apart: bool = False
 ) -> Outcome:
-    """With `one_program`, given and fresh starts share a compilation, at the price of a pass."""
+    """With `starts_apart`, fresh starts have a program of their own, so that all runs share Newton's."""
     model = batch.objective
     if batch.is_tall and optimizer == "newton" and not isinstance(model, Firth):
         parts = [
@@ -40,16 +40,15 @@ def optimize(
     one_step = linear and bool(np.isnan(start).all() and (box.held | np.isinf(box).all(axis=0)).all())
     if lone := Lone.of(batch):
         start, box = lone.vector(start), Box(lone.vector(box.lower), lone.vector(box.upper))
-        coef, cov, *totals, step, inflation = lone.run(
-            maximize, start, box, _shared(rules), plan=Plan(optimizer, one_step)
-        )
-        return Outcome(
-            lone.narrow(coef), lone.narrow(lone.narrow(cov).mT), *totals, lone.narrow(step), inflation
-        )
+        found = lone.run(maximize, start, box, _shared(rules), plan=Plan(optimizer, one_step))
+        coef, step, cov = lone.narrow(found.coef), lone.narrow(found.newton), lone.narrow(found.cov)
+        return found._replace(coef=coef, newton=step, cov=lone.narrow(cov.mT))
 
     if all(leaf.shape[0] == 1 for leaf in jax.tree.leaves((model, start, box))):  # copies of one problem
         start = np.broadcast_to(start, (batch.size, model.width))
-    plan = Plan(optimizer, one_step, started=not (one_program or np.isnan(start).any()))
+    if starts_apart and not one_step and np.isnan(start).any():
+        start = batch.map(Regression.start, start, box)
+    plan = Plan(optimizer, one_step, started=not one_step and (starts_apart or not np.isnan(start).any()))
     one_cov = one_step and model.shares_information and not batch.groups and len(box.lower) == 1
     eager = rules._replace(stragglers=np.float64(_STRAGGLERS if batch.size >= 1024 else 0))
     # On a CPU a tall problem went in blocks. An accelerator takes it whole, if it has the memory.
@@ -75,7 +74,7 @@ def drive_from_host(
 
 @cache
 def _advance(on_cpu: bool) -> Any:
-    options = Effort(quick=True, serial=False).options() if on_cpu else None
+    options = Effort(Level.QUICK, serial=False).options() if on_cpu else None
     return jax.jit(partial(newton.advance), compiler_options=options)
 
 
@@ -85,7 +84,9 @@ def _in_blocks(batch: Batch, start: np.ndarray, box: Box, rules: Rules) -> Outco
     if not isinstance(batch, Stream):  # which holds its sample
         rows = tall.sample_rows(batch.length, bucket(tall.sample_size(batch.length, model.width), 4))
         model = model.map_rows(lambda leaf: leaf[:, rows])
-    known = _only(Batch(model, 1, batch.device, brief=True).map(tall.sketch, start, box, _shared(rules)))
+    known = _only(
+        Batch(model, 1, batch.device, level=Level.QUICK).map(tall.sketch, start, box, _shared(rules))
+    )
 
     def total(function: Any, coef: np.ndarray) -> Evaluation:
         return _only(batch.sum(function, coef[None]))

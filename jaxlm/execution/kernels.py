@@ -1,6 +1,7 @@
 """Compiles a function of one problem for a chunk of them."""
 
 from collections.abc import Callable
+from enum import IntEnum
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -11,20 +12,31 @@ from jaxlm.execution.parcels import Parcel
 from jaxlm.numerics.mapping import in_chunks, per_problem
 from jaxlm.objectives import Objective, Regression
 
-_QUICK = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
 _SERIAL = {"xla_cpu_multi_thread_eigen": False, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+
+class Level(IntEnum):
+    """LLVM's level of optimization. Each compiles in half the time of the next, but runs up to 4× as long."""
+
+    NONE = 0
+    QUICK = 1
+    FULL = 3
 
 
 class Effort(NamedTuple):
     """How to compile for a CPU."""
 
-    quick: bool  # halve the compilation, where it would outlast the work
+    level: Level
     serial: bool  # chunks run side by side, so XLA's own threads would only get in each other's way
     piece: int | None = None  # how many problems to work on at once, if not the whole chunk
 
     def options(self) -> dict[str, Any]:
-        wanted: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} | (_QUICK if self.quick else {})
-        wanted |= _SERIAL if self.serial else {}
+        wanted: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} | (_SERIAL if self.serial else {})
+        if self.level < Level.FULL:
+            wanted |= {
+                "xla_backend_optimization_level": self.level.value,
+                "xla_cpu_use_fusion_emitters": False,
+            }
         return {name: value for name, value in wanted.items() if _is_known(name, value)}
 
 
@@ -53,7 +65,7 @@ def kernel(
 
     def on_chunk(*leaves: Any) -> Parcel:
         loose, parcel = structure.unflatten(leaves)
-        objective, *arguments = *loose, *parcel.opened()
+        objective, *arguments = loose + parcel.opened()
         if isinstance(objective, Regression):  # numbers may have travelled in a narrow type
             objective = objective.map_numbers(lambda leaf: leaf.astype(jnp.float64))
         size, each = max(map(len, leaves)), partial(function, **dict(static))

@@ -14,11 +14,11 @@ from jaxlm.designs import Constant, Dense, Transposed
 from jaxlm.execution import chunks
 from jaxlm.execution.arrays import bucket, to_host
 from jaxlm.execution.batch import Batch
-from jaxlm.execution.kernels import Effort, kernel
+from jaxlm.execution.kernels import Effort, Level, kernel
 from jaxlm.execution.parcels import Parcel
 from jaxlm.objectives import Limit, Regression
 
-_QUICK = Effort(quick=True, serial=False)
+_QUICK = Effort(Level.QUICK, serial=False)
 _POLLED = 5e-4  # seconds
 
 
@@ -82,7 +82,7 @@ class Lone(NamedTuple):
         return values[..., self.positions]
 
 
-def _poll(result: jax.Array) -> None:
+def _poll(result: Any) -> None:
     """Stay awake for a result that is due soon: waking up can take half as long as the program."""
     deadline = time.perf_counter() + _POLLED
     while hasattr(os, "sched_yield") and not result.is_ready() and time.perf_counter() < deadline:

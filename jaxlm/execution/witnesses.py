@@ -19,6 +19,7 @@ from jaxlm.execution.arrays import apply, diagonals
 from jaxlm.execution.batch import Batch
 from jaxlm.execution.conditioning import Basis
 from jaxlm.execution.estimates import Estimates
+from jaxlm.execution.kernels import Level
 from jaxlm.execution.nonlinear import estimate_nonlinear
 from jaxlm.execution.streams import Block, Stream, stacked
 from jaxlm.objectives import Limit, Regression
@@ -37,7 +38,7 @@ def estimate_stream(task: "Task", in_memory: Callable[["Task"], Estimates]) -> E
     assert isinstance(stream, Stream)
     rules = task.rules._replace(max_iter=np.maximum(task.rules.max_iter, np.int32(100)))
     for _ in range(_ROUNDS):
-        sample = Batch(stream.objective, 1, stream.device, brief=True)
+        sample = Batch(stream.objective, 1, stream.device, level=Level.QUICK)
         guess = _for_stream(in_memory(replace(task, batch=sample, rules=rules)), stream.objective)
         witnesses = _witnesses(stream, guess)
         if settled := witnesses is None:

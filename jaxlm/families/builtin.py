@@ -152,7 +152,9 @@ _FAMILIES = {
         **{**_COUNTS, "mean": lambda mu, zero: (1 - zero) * mu},
     ),
 }
-_NORMAL = replace(normal.with_(variance=lambda sigma: sigma**2, start={"sigma": _scatter}, **_MEAN), name="gaussian")
+_NORMAL = replace(
+    normal.with_(variance=lambda sigma: sigma**2, start={"sigma": _scatter}, **_MEAN), name="gaussian"
+)
 
 
 def find_family(

@@ -13,8 +13,7 @@ _AXIS = "problems"
 
 def shared(tree: Any) -> Any:
     """`tree` as a part that all problems share."""
-    leaves, structure = jax.tree_util.tree_flatten(tree)
-    return structure.unflatten([leaf[None] for leaf in leaves])
+    return jax.tree.map(lambda leaf: leaf[None], tree)
 
 
 def side_by_side(tree: Any) -> Any:

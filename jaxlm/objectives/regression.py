@@ -166,7 +166,7 @@ class Regression(Objective):
 
     def arrays(self) -> list[Any]:
         """Every per-row array."""
-        return [leaf for part in (*self.designs, self.rows) for leaf in part.arrays()]
+        return [leaf for design in self.designs for leaf in design.arrays()] + self.rows.arrays()
 
     def map_rows(self, function: Callable[[Any], Any]) -> Self:
         """Apply `function` to every per-row array."""

@@ -15,7 +15,7 @@ from .columns import Column, Labels, Numbers
 
 def library(value: Any) -> str:
     """The package that defines a value's type or a base of it, found without importing any."""
-    return _library_of(type(value))
+    return _library_of(type(value))  # type: ignore[arg-type]
 
 
 @lru_cache(256)

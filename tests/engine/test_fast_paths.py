@@ -17,7 +17,7 @@ TROUBLES = ["none", "sorted", "rare level", "aliased", "separated", "weights", "
 def spy(monkeypatch, module, name):
     """The results of a function, to show that a fast path was taken."""
     results, original = [], getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *args: results.append(original(*args)) or results[-1])
+    monkeypatch.setattr(module, name, lambda *a, **k: results.append(original(*a, **k)) or results[-1])
     return results
 
 

@@ -114,3 +114,15 @@ def test_zeros_alone_have_no_finite_maximum_in_any_count_family(rng):
             assert jaxlm.fit_arrays(design(rng), np.zeros(60), family=family).status == "no_finite_mle", (
                 family
             )
+
+
+@pytest.mark.parametrize("family", ["negative_binomial", "zero_inflated_poisson"])
+@pytest.mark.parametrize("n", [12, 30])
+def test_only_zeros_have_a_mean_of_zero_whatever_the_further_parameter_does(rng, family, n):
+    X, Y = design(rng, n, 3, (8,)), rng.poisson(3, (8, n)) * 1.0
+    Y[2:], Y[5:, :3] = 0, np.nan
+    with troubled():
+        fit = jaxlm.fit_arrays(X, Y, family=family)[2:]
+    assert_array_equal(fit.status, "no_finite_mle")
+    assert_array_equal(fit.coef, np.tile([-np.inf, np.nan, np.nan, np.nan], (6, 1)))
+    assert_allclose(fit.loglik, 0, atol=1e-12)

@@ -13,11 +13,14 @@ from jaxlm.execution.arrays import apply, never_alone, put, take
 from jaxlm.execution.batch import Batch
 from jaxlm.execution.conditioning import Basis
 from jaxlm.execution.driving import optimize
+from jaxlm.execution.kernels import Level
 from jaxlm.objectives import Box, Regression
 from jaxlm.solvers import Outcome, Rules, Status
 
 if TYPE_CHECKING:
     from jaxlm.execution.estimation import Task
+
+_FEW_ROWS = 2**12
 
 
 class Attempt(NamedTuple):
@@ -88,9 +91,17 @@ class Case:
         return rows.count if rows.weights is None else rows.count * rows.weights
 
     def batch(self, model: Regression) -> Batch:
-        brief = self.suspects * model.rows.count.shape[1] <= chunks.SMALL  # compiling would outlast the work
         peers = max(self.suspects, 16) if self.size > 1 else 0
-        return Batch(model, self.size, self.task.batch.device, peers=peers, brief=brief)
+        return Batch(model, self.size, self.task.batch.device, peers=peers, level=self._level(model))
+
+    def _level(self, model: Regression) -> Level:
+        """These programs come on top of the fast route's, and with several predictors each takes seconds."""
+        rows = self.suspects * model.rows.count.shape[1]
+        if len(model.rows.offsets) > 1 and rows > _FEW_ROWS and not model.designs:  # short, and run often
+            return Level.FULL
+        if len(model.designs) > 1 and rows <= _FEW_ROWS:
+            return Level.NONE
+        return Level.QUICK if rows <= 2 * chunks.SMALL else Level.FULL
 
     def times(self, k: int, coef: np.ndarray) -> np.ndarray:
         """Predictor k's design times its part of `coef`."""
@@ -163,7 +174,7 @@ class Case:
     def optimize(self, model: Regression, start: np.ndarray, box: Box, rules: Rules) -> Outcome:
         # With every argument batched, all remedies share one compiled program.
         start, box = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (self.size, model.width)), (start, box))
-        return optimize(self.batch(model), start, box, rules, self.task.optimizer, one_program=True)
+        return optimize(self.batch(model), start, box, rules, self.task.optimizer, starts_apart=True)
 
     def refit(self, attempt: Attempt, start: np.ndarray, rules: Rules, weights: Any = None) -> Attempt:
         """Fit the rows that are not at a limit."""

@@ -40,6 +40,24 @@ def separated(case: Case, attempt: Attempt, exhaustive: bool) -> Attempt:
     return _follow(case, attempt, direction, 0)
 
 
+def is_constant(case: Case) -> np.ndarray:
+    """Which problems have one response in all rows."""
+    y, usable = np.broadcast_arrays(case.model.rows.y, case.model.rows.usable)
+    return y.min(axis=1, where=usable, initial=np.inf) == y.max(axis=1, where=usable, initial=-np.inf)
+
+
+def all_at_once(case: Case, attempt: Attempt) -> Attempt:
+    """Prove that all rows are separated, as zero counts are, without a look at the point reached.
+
+    Such rows say nothing of further predictors, and a run can follow those to where every slope is lost.
+    """
+    anew = attempt._replace(found=attempt.found._replace(coef=np.zeros_like(attempt.found.coef)))
+    sides = separation.open_sides(case, case.predictors(anew))
+    direction = separation.exact_direction(case, anew, 0, sides, separation.by_least_squares(case, sides))
+    found = np.flatnonzero(direction.any(axis=1))
+    return put(attempt, found, take(_follow(case, anew, direction, 0), found), case.size)
+
+
 def at_boundary(case: Case, attempt: Attempt, k: int, exhaustive: bool) -> Attempt:
     """Try the limit that predictor k drifts to, such as θ = ∞, and keep it if nothing nearer is better.
 

@@ -30,6 +30,8 @@ def settle(case: Case, found: Outcome, shared: Basis, refines: bool) -> Estimate
     # A problem that drifts with a sound information has full rank, and needs no second look at it.
     attempt = on_some(~((attempt.found.status == DRIFTING) & _sound(attempt)), _afresh, case, attempt)
     local = attempt.basis.null
+    if count > 1 and isinstance(case.model.designs[0], Dense):
+        attempt = on_some(limits.is_constant(case) & ~attempt.converged, limits.all_at_once, case, attempt)
     attempt = _seek_limits(case, attempt, attempt.found.status == DRIFTING, exhaustive=False)
 
     waiting = _may_go_on(case, attempt)

@@ -69,6 +69,14 @@ def exact_direction(case: Case, attempt: Attempt, k: int, sides: np.ndarray, gue
     return direction
 
 
+def by_least_squares(case: Case, sides: np.ndarray) -> np.ndarray:
+    """The direction that comes nearest to moving each row by its side, as an intercept does for zeros."""
+    X, basis = case.model.designs[0].matrix(sides), case.analyse_one(0, sides != 0)  # type: ignore[attr-defined]
+    guess, root = np.zeros((case.size, case.model.width)), basis.transform * ~basis.aliased[:, None]
+    guess[:, case.model.slices[0]] = apply(root, apply(root.mT, apply(X.mT, sides)))
+    return guess
+
+
 def by_linear_program(case: Case, attempt: Attempt, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each problem, the most open rows that one direction can move, and that direction."""
     part = case.model.slices[0]
