@@ -13,6 +13,7 @@ import numpy as np
 from jaxlm.designs import Curve
 from jaxlm.execution import Batch, Task, precise
 from jaxlm.execution.scope import default_device
+from jaxlm.execution.watch import Watch
 from jaxlm.families.definition import arguments_of
 from jaxlm.inference.context import Context
 from jaxlm.inputs.arrays import as_numbers, as_rows, batch_shape, device_of
@@ -102,7 +103,7 @@ def mle(
         example = jax.ShapeDtypeStruct((len(names),), float), examples
         retrace = partial(trace, scalar_or_rows, example, "The log-likelihood")
         model = FreeForm(shared(retrace()), rows.flattened(shape), len(names))
-        context = _row_context(chosen, model)
+        context = _row_context(chosen, model)._replace(watch=Watch(model))
         _, box = constraints(chosen, names, {}, shape)
         batch = Batch(model, math.prod(shape), device_of(rows.arrays) or default_device())
         task = Task(batch, starts.vector(shape), box, rules_for(chosen, linear=False), chosen.optimizer)

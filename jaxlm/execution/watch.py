@@ -1,7 +1,5 @@
 """Notices when the caller changes an array that a fit still refers to."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -12,26 +10,33 @@ from jaxlm.execution.arrays import Selection
 from jaxlm.execution.scope import meanwhile, scan
 
 COPIED = 2**18  # bytes; entry points copy smaller arrays, which is cheaper than watching them
+_ASIDE = 2**29  # bytes; more would keep a thread from Ctrl-C for too long
 
 
-@dataclass(frozen=True)
 class Watch:
-    arrays: tuple[np.ndarray, ...] = ()
-    digests: tuple[int, ...] = ()
+    """It may read the arrays beside the fit, so call `digests` before returning to the caller."""
 
-    @classmethod
-    def begin(cls, tree: Any) -> Callable[[], "Watch"]:
-        """Reads the arrays beside the caller's own work, and gives the function that waits for it."""
+    def __init__(self, tree: Any = ()) -> None:
         leaves = [a.array if isinstance(a, Selection) else a for a in jax.tree_util.tree_leaves(tree)]
-        arrays = tuple([leaf for leaf in leaves if isinstance(leaf, np.ndarray) and leaf.nbytes > COPIED])
-        return meanwhile(lambda: cls(arrays, tuple(map(_digest, arrays)))) if arrays else cls
+        self._arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray) and leaf.nbytes > COPIED]
+        brief = 0 < sum([array.nbytes for array in self._arrays]) <= _ASIDE
+        self._pending: Any = meanwhile(self._read) if brief else self._read
+        self._digests: list[int] = []
+
+    def digests(self) -> list[int]:
+        if self._pending is not None:
+            self._digests, self._pending = self._pending(), None
+        return self._digests
 
     def check(self) -> None:
-        if tuple(map(_digest, self.arrays)) != self.digests:
+        if self._read() != self.digests():
             raise ValueError(
                 "The data has changed since this fit, which needs it for this result. Fit again, and pass "
                 "a copy of any array that you will change."
             )
+
+    def _read(self) -> list[int]:
+        return [_digest(array) for array in self._arrays]
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.check()

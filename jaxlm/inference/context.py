@@ -6,6 +6,9 @@ import numpy as np
 
 from jaxlm.execution import Batch
 from jaxlm.execution.arrays import select, take
+from jaxlm.execution.watch import Watch
+
+_NOTHING = Watch()
 
 
 class Whitening(NamedTuple):
@@ -28,6 +31,7 @@ class Context(NamedTuple):
     time: Any = None  # for HAC: each row's rank in time
     intercept: np.ndarray | None = None  # which column it is, if the entry point knows
     lengths: np.ndarray | None = None  # each group's number of rows, usable or not
+    watch: Watch = _NOTHING  # over the caller's arrays
     whitening: Whitening | None = None
     redrawn: bool = False  # whether the problems are resamples
 

@@ -12,7 +12,6 @@ from jaxlm.execution import Batch, Estimates, Task
 from jaxlm.execution.arrays import take
 from jaxlm.execution.coordinates import rotate
 from jaxlm.execution.lone import Lone
-from jaxlm.execution.watch import Watch
 from jaxlm.inference.context import Context
 from jaxlm.objectives import Limit
 
@@ -28,7 +27,6 @@ class Data:
 
     _task: Task
     estimates: Estimates
-    watch: Watch = field(default_factory=Watch)
     context: Context = field(default_factory=Context)
 
     @property
@@ -51,13 +49,11 @@ class Data:
     @property
     def task(self) -> Task:
         """The task as it was given, for refits. Raises if the caller has since changed its arrays."""
-        self.watch.check()
+        self.context.watch.check()
         return self._task
 
     def select(self, index: np.ndarray) -> "Data":
-        return Data(
-            self._task.select(index), take(self.estimates, index), self.watch, self.context.select(index)
-        )
+        return Data(self._task.select(index), take(self.estimates, index), self.context.select(index))
 
     def with_(self, **changes: Any) -> "Data":
         """The same estimates, with some of the objective's fields replaced."""

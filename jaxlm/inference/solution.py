@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxlm.execution import Estimates, Task, estimate
 from jaxlm.execution.arrays import take
-from jaxlm.execution.watch import Watch
 from jaxlm.families import Likelihood, bind
 from jaxlm.inference import distributions, information, statistics, wald
 from jaxlm.inference.context import Context
@@ -46,13 +45,11 @@ class Solution:
     @classmethod
     def of(cls, task: Task, names: Sequence[str], options: Options, context: Context) -> "Solution":
         """Fits the task."""
-        model, whitening = task.batch.objective, context.whitening
-        given = whitening and (whitening.original.objective, whitening.error_cov)
-        watch = Watch.begin((model.arrays() if task.batch.pads_rows else model, given))
-        estimates = estimate(task)
+        model, estimates = task.batch.objective, estimate(task)
+        context.watch.digests()
         if not isinstance(model, Regression) and not model.has_rows:
             estimates = estimates._replace(nobs=np.full(len(estimates.status), np.nan))
-        data = Data(task, estimates, watch(), context)
+        data = Data(task, estimates, context)
         if isinstance(model, Regression):
             return cls(tuple(names), options, estimates, model.likelihood, tuple(model.slices), data)
         return cls(tuple(names), options, estimates, None, (slice(0, len(names)),), data)

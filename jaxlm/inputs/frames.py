@@ -62,7 +62,7 @@ def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options, total
         frame.labels,
         intercept,
         lengths,
-        finite_designs=True,
+        own_designs=True,
     )
 
 

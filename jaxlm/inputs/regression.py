@@ -11,6 +11,7 @@ from jaxlm.designs import Constant, Design
 from jaxlm.execution import Batch, Segments, Task
 from jaxlm.execution.conditioning import EPS
 from jaxlm.execution.scope import default_device
+from jaxlm.execution.watch import Watch
 from jaxlm.families import bind
 from jaxlm.inference import Solution
 from jaxlm.inference.context import Context
@@ -49,7 +50,7 @@ class Inputs(NamedTuple):
     labels: Mapping[str, Any] | None = None  # codes for `Options.labels`, if the entry point has read them
     intercept: np.ndarray | None = None  # as in `Context`
     lengths: np.ndarray | None = None
-    finite_designs: bool = False  # whether the entry point has checked them
+    own_designs: bool = False  # whether the entry point has built and checked them
 
 
 def solve_regression(inputs: Inputs, options: Options) -> tuple[Solution, Shape]:
@@ -66,19 +67,22 @@ def require_expected(options: Options, model: Regression) -> None:
 
 
 def task_of(inputs: Inputs, options: Options) -> tuple[Task, list[str], Context, Shape]:
-    inputs, context = _with_labels(inputs, options)
+    inputs, dependence = _with_labels(inputs, options)
     model, names, shape = assemble(inputs, options)
     require_expected(options, model)
     size, groups = math.prod(shape), inputs.groups
+    error_cov = options.error_cov
+    if error_cov is not None:
+        error_cov = flatten(read_error_cov(error_cov, inputs.y.shape[-1]), shape, 2)
+    watch = Watch(((model.rows if inputs.own_designs else model).arrays(), error_cov))
     labels = partial(labels_for, inputs, shape, names) if options.on_invalid == "raise" else None
-    model, invalid = checked(model, size, groups, options.family, labels, inputs.finite_designs)
+    model, invalid = checked(model, size, groups, options.family, labels, inputs.own_designs)
     if inputs.invalid is not None and inputs.invalid.any():
         spoilt = np.ones(size, bool) if groups is None else groups.any(inputs.invalid)
         invalid = spoilt if invalid is None else invalid | spoilt
-    batch, rounding = Batch(model, size, device_of(model.arrays()) or default_device(), groups), EPS
-    if options.error_cov is not None:
-        batch, whitening = whitened(batch, flatten(read_error_cov(options.error_cov, batch.length), shape, 2))
-        context, rounding = context._replace(whitening=whitening), _WHITENED
+    batch, whitening = Batch(model, size, device_of(model.arrays()) or default_device(), groups), None
+    if error_cov is not None:
+        batch, whitening = whitened(batch, error_cov)
     design_rows = None
     if size > 1 or groups:
         design_rows = shared_rows(model) & (any_present(model.rows.y) if model.gaps else True)
@@ -91,11 +95,11 @@ def task_of(inputs: Inputs, options: Options) -> tuple[Task, list[str], Context,
         *constraints(options, names, further, shape),
         rules_for(options, linear=not model.is_curve),
         options.optimizer,
-        max(rounding, precision_of(model)),
+        max(_WHITENED if whitening else 0, precision_of(model)),
         design_rows,
         invalid,
     )
-    return task, names, context, shape
+    return task, names, Context(*dependence, inputs.intercept, inputs.lengths, watch, whitening), shape
 
 
 def precision_of(model: Regression) -> float:
@@ -104,7 +108,7 @@ def precision_of(model: Regression) -> float:
     return max([EPS, *(float(np.finfo(kind).eps) for kind in kinds)])
 
 
-def _with_labels(inputs: Inputs, options: Options) -> tuple[Inputs, Context]:
+def _with_labels(inputs: Inputs, options: Options) -> tuple[Inputs, tuple[Any, Any]]:
     """The inputs without the rows that have no cluster or time, and what inference keeps of them."""
     rows = inputs.y.shape[-1]
     if options.error_cov is not None and inputs.groups is not None:
@@ -112,9 +116,7 @@ def _with_labels(inputs: Inputs, options: Options) -> tuple[Inputs, Context]:
     labels = read_labels(options, rows) if inputs.labels is None else inputs.labels
     for codes in labels.values():
         inputs = inputs._replace(usable=(codes >= 0) & (True if inputs.usable is None else inputs.usable))
-    return inputs, Context(
-        *dependence_of(options, labels, rows, inputs.groups), inputs.intercept, inputs.lengths
-    )
+    return inputs, dependence_of(options, labels, rows, inputs.groups)
 
 
 def assemble(

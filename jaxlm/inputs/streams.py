@@ -48,7 +48,7 @@ def checked_model(inputs: Inputs, options: Options, source: str) -> tuple[Regres
     if shape:
         raise refusal("A batch (several responses, or options that differ by problem)", source)
     labels = partial(labels_for, inputs, shape, names)
-    return checked(model, 1, None, options.family, labels, inputs.finite_designs)[0], names
+    return checked(model, 1, None, options.family, labels, inputs.own_designs)[0], names
 
 
 def solve_stream(stream: Stream, names: Sequence[str], options: Options, intercept: np.ndarray) -> Solution:
