@@ -6,6 +6,8 @@ import numpy as np
 
 from jaxlm.inputs.arrays import as_matrix, as_numbers, as_rows, batch_shape
 
+_SLAB = 2**15  # entries that stay in the cache
+
 
 class LeastSquares(NamedTuple):
     coef: np.ndarray
@@ -26,7 +28,8 @@ def closed_form(X: Any, y: Any, *, weights: Any = None, error_cov: Any = None) -
         raise ValueError("Give weights or error_cov, not both.")
     weights = np.asarray(as_rows(1.0 if weights is None else weights, "weights", rows), np.float64)
     batch_shape({"X": X.shape[:-2], "y": y.shape[:-1], "weights": weights.shape[:-1]})
-    for name, values in (("X", X), ("y", y), ("weights", weights)):
+    complete = np.isfinite(y).all()
+    for name, values in (("X", X), ("y", 0 if complete else y), ("weights", weights)):
         if np.isinf(values).any():
             row = np.argwhere(np.isinf(values))[0, -2 if name == "X" else -1]
             raise ValueError(f"{name} is infinite in row {row}.")
@@ -34,8 +37,8 @@ def closed_form(X: Any, y: Any, *, weights: Any = None, error_cov: Any = None) -
         raise ValueError(f"weights is negative in row {np.argwhere(weights < 0)[0, -1]}.")
 
     keep = (weights > 0) & ~np.isnan(X).any(axis=-1)
-    if (missing := np.isnan(y)).any():
-        keep, y = keep & ~missing, np.where(missing, 0, y)
+    if not complete:
+        keep, y = keep & ~np.isnan(y), np.nan_to_num(y)
     root = np.sqrt(np.where(keep, weights, 0))
     if root.ndim > 1 or (root != 1).any():
         X, y = np.nan_to_num(X) * root[..., None], y * root
@@ -48,12 +51,20 @@ def closed_form(X: Any, y: Any, *, weights: Any = None, error_cov: Any = None) -
     if rows < width or (spectrum[..., -1] <= 1e-14 * spectrum[..., 0]).any():
         raise ValueError("The columns of X are collinear. fit_arrays can tell which are aliased.")
     inverse_root = right.mT / spectrum[..., None, :] / sizes.mT
-    effects = _apply(left.mT, y)
-    errors = _apply(left, effects)
-    errors -= y  # in place, since fresh memory costs more than the arithmetic
-    squares, df = np.vecdot(errors, errors), keep.sum(axis=-1) - width
+    (effects, squares), df = _projected(left, y), keep.sum(axis=-1) - width
     cov = inverse_root @ inverse_root.mT * (squares / np.where(df > 0, df, np.nan))[..., None, None]
     return LeastSquares(_apply(inverse_root, effects), np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1)), cov)
+
+
+def _projected(basis: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates of `y` in an orthonormal basis, and the sum of squares that it leaves."""
+    if basis.ndim == 2 and y.ndim == 2 and y.size > _SLAB and len(y) > 128:
+        halves = [_projected(basis, half) for half in np.array_split(y, 2)]
+        return tuple(map(np.concatenate, zip(*halves, strict=True)))  # type: ignore[return-value]
+    effects = _apply(basis.mT, y)
+    errors = _apply(basis, effects)
+    errors -= y
+    return effects, np.vecdot(errors, errors)
 
 
 def _apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:

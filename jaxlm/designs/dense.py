@@ -36,6 +36,8 @@ class Dense(Linear):
         return rows @ self.columns
 
     def gram(self, weights: Array) -> Array:
+        if self.width == 1:  # as one sum of three factors it takes ten times as long
+            return self.score(weights * self.columns[:, 0])[None]
         if self.width >= 32:  # from here the faster product repays a transposed copy
             return jax.lax.optimization_barrier(self.columns.T * weights) @ self.columns
         return jnp.einsum("ni,nj->ij", self.columns * weights[:, None], self.columns)

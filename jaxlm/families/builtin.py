@@ -7,7 +7,6 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln
 
 from jaxlm.families.definition import Family, family
 from jaxlm.families.links import POSITIVE, PROBABILITY
@@ -35,7 +34,7 @@ def normal(y: Array, mu: Array, log_sigma: Array, weights: Array) -> Array:
 
 @family(mu="log")
 def poisson(y: Array, mu: Array, log_mu: Array) -> Array:
-    return times(y, log_mu) - mu - gammaln(y + 1)
+    return times(y, log_mu) - mu - log_gamma(y + 1)
 
 
 @family(mu="logit")
@@ -43,7 +42,7 @@ def binomial(y: Array, log_mu: Array, log1m_mu: Array, weights: Array, trials: A
     # As in R, a proportion without trials takes its weight as the number of trials.
     merged = jnp.where(trials == 1, weights, 1)
     total, successes = merged * trials, merged * y
-    ways = gammaln(total + 1) - gammaln(successes + 1) - gammaln(total - successes + 1)
+    ways = log_gamma(total + 1) - log_gamma(successes + 1) - log_gamma(total - successes + 1)
     return weights * (times(y, log_mu) + times(trials - y, log1m_mu)) + weights / merged * ways
 
 
@@ -60,7 +59,7 @@ def quasibinomial(y: Array, log_mu: Array, log1m_mu: Array, trials: Array, dispe
 @family(mu="inverse")
 def gamma(y: Array, log_mu: Array, dispersion: Array) -> Array:
     shape = 1 / dispersion
-    constant = shape * jnp.log(shape * y) - jnp.log(y) - gammaln(shape)
+    constant = shape * jnp.log(shape * y) - jnp.log(y) - log_gamma(shape)
     return constant - shape * (y * jnp.exp(-log_mu) + log_mu)
 
 
@@ -73,7 +72,7 @@ def inverse_gaussian(y: Array, log_mu: Array, dispersion: Array) -> Array:
 @family(mu="log", theta="log")
 def negative_binomial(y: Array, mu: Array, log_mu: Array, theta: Array) -> Array:
     spread = log_rising(theta, y) - (theta + y) * log1p(mu * reciprocal(theta))
-    return times(y, log_mu) + spread - gammaln(y + 1)
+    return times(y, log_mu) + spread - log_gamma(y + 1)
 
 
 @family(mu="identity", sigma="log", df="log")

@@ -15,7 +15,9 @@ from jax.lax import linalg
 
 from jaxlm.numerics import elimination
 
+Routine = Callable[..., Any]
 _INLINE_WORK = 190_000  # flops; jaxlib gives a larger batch of LAPACK calls to its thread pool
+_INLINE_ENTRIES = 1024  # for a larger right side OpenBLAS wakes threads, which then spin on the batch's cores
 
 
 def diagonal(matrix: Array) -> Array:
@@ -41,17 +43,17 @@ def _is_small(matrix: Array) -> bool:
     return len(matrix) <= (20 if jax.default_backend() == "cpu" else 12)
 
 
-def _routine(library: Callable[..., Any], small: Callable[..., Any] | None) -> Callable[..., Any]:
-    """A function of a matrix and any vectors, from one for a single matrix and one for a batch of small."""
+def _routine(alone: Routine, among_many: Routine, small: Routine | None) -> Routine:
+    """A function of a matrix and any vectors, from two for one matrix and one for a batch of small ones."""
 
     @jax.custom_batching.custom_vmap
     def routine(*operands: Array) -> Any:
         matrix = operands[0]
         if matrix.ndim == 2:
-            return library(*operands)
+            return alone(*operands)
         if small is not None and _is_small(matrix):
             return small(*operands)
-        return _in_groups(library, operands)
+        return _in_groups(among_many, operands)
 
     @routine.def_vmap
     def _(size: int, mapped: list[bool], *given: Array) -> tuple[Any, Any]:
@@ -65,7 +67,7 @@ def _routine(library: Callable[..., Any], small: Callable[..., Any] | None) -> C
     return routine
 
 
-def _in_groups(library: Callable[..., Any], operands: tuple[Array, ...]) -> Any:
+def _in_groups(library: Routine, operands: tuple[Array, ...]) -> Any:
     """Map over the batch, on a CPU in groups that jaxlib keeps on the calling thread.
 
     It would wait for its thread pool from inside that pool, which deadlocks when calls run side by side.
@@ -97,18 +99,25 @@ def _solve_small(matrix: Array, right: Array) -> tuple[Array, Array]:
     return times(found, right), pivots
 
 
-def _inverse_root_one(matrix: Array) -> Array:
-    return _triangular(_cholesky(matrix), identity_like(matrix))
+def _inverse_root_one(matrix: Array, narrow: bool = False) -> Array:
+    """If `narrow`, in strips of columns that OpenBLAS keeps on the calling thread."""
+    factor, size = _cholesky(matrix), len(matrix)
+    step = (_INLINE_ENTRIES - 1) // size
+    if not (narrow and 4 <= step < size and jax.default_backend() == "cpu"):
+        return _triangular(factor, identity_like(matrix))
+    strips = jnp.eye(size, -(-size // step) * step, dtype=matrix.dtype).reshape(size, -1, step)
+    found = jax.lax.map(partial(_triangular, factor), strips.swapaxes(0, 1))
+    return found.swapaxes(0, 1).reshape(size, -1)[:, :size]
 
 
-def _invert_one(matrix: Array) -> tuple[Array, Array]:
-    root = _inverse_root_one(matrix)
+def _invert_one(matrix: Array, narrow: bool = False) -> tuple[Array, Array]:
+    root = _inverse_root_one(matrix, narrow)
     return root.T @ root, diagonal(root) ** -2
 
 
-_solve = _routine(_solve_one, _solve_small)
-_inverse_root = _routine(_inverse_root_one, None)
-_invert = _routine(_invert_one, elimination.invert)
+_solve = _routine(_solve_one, _solve_one, _solve_small)
+_inverse_root = _routine(_inverse_root_one, partial(_inverse_root_one, narrow=True), None)
+_invert = _routine(_invert_one, partial(_invert_one, narrow=True), elimination.invert)
 
 
 def solve(matrix: Array, right: Array) -> tuple[Array, Array]:

@@ -80,9 +80,11 @@ def _least_squares(
     else:
         right = design.score(model.rows.counted(weights * target)) - gram @ base
     free &= linalg.diagonal(gram) > 0
-    if not model.least_squares:  # a ridge gives a start even where these rows leave columns dependent
-        gram *= 1 + 1e3 * jnp.finfo(gram.dtype).eps * jnp.eye(len(gram), dtype=gram.dtype)
-    return base + right @ linalg.restricted_inverse(gram, free)
+    if model.least_squares:  # a batch may share the inverse
+        return base + right @ linalg.restricted_inverse(gram, free)
+    # A ridge gives a start even where these rows leave columns dependent.
+    gram *= 1 + 1e3 * jnp.finfo(gram.dtype).eps * linalg.identity_like(gram)
+    return base + linalg.solve(linalg.restrict(gram, free), jnp.where(free, right, 0))[0]
 
 
 def _best(model: "Regression", candidates: list[Array]) -> Array:
