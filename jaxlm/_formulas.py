@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxlm.execution import precise
 from jaxlm.inputs.datasets import solve_dataset
-from jaxlm.inputs.files import is_dataset
+from jaxlm.inputs.files import is_dataset, is_in_memory
 from jaxlm.inputs.frames import inputs_of
 from jaxlm.inputs.regression import solve_regression
 from jaxlm.options import read_options
@@ -34,6 +34,8 @@ def fit(
     context = ChainMap(caller.f_locals, caller.f_globals) if caller else {}
     with precise():
         chosen = read_options("fit", options, predictors=formulas)
+        if is_dataset(table) and is_in_memory(table):  # it may be the caller's arrays, which could change
+            table = table.to_table()
         if is_dataset(table):
             refused = {"by": by is not None, "responses": responses is not None}
             solution, frame = solve_dataset(formula, formulas, table, chosen, context, **refused)

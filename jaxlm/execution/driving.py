@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cache, lru_cache, partial
-from itertools import chain, repeat
 from typing import Any
 
 import jax
@@ -28,7 +27,7 @@ def optimize(
     batch: Batch, start: np.ndarray, box: Box, rules: Rules, optimizer: Any, starts_apart: bool = False
 ) -> Outcome:
     """With `starts_apart`, fresh starts have a program of their own, so that all runs share Newton's."""
-    model = batch.objective
+    model, rules = batch.objective, rules.strict() if batch.problems == 1 else rules
     if batch.is_tall and optimizer == "newton" and not isinstance(model, Firth):
         parts = [
             _in_blocks(batch.select(index), *take((start, box), index), rules)
@@ -93,11 +92,8 @@ def _in_blocks(batch: Batch, start: np.ndarray, box: Box, rules: Rules) -> Outco
 
     exact: Evaluate = partial(total, Regression.evaluate)
     cheap = partial(total, tall.without_information) if borrows else None
-    if isinstance(batch, Stream) and cheap is not None:
-        # Reading costs too much for further passes. The first gains as much on the sample's curvature.
-        first = [tall.borrowing(cheap, known)] if known.state.status == RUNNING else []
-        turns, cheap = chain(first, repeat(exact)), None
-        exact = lambda coef: next(turns)(coef)  # noqa: E731
+    if isinstance(batch, Stream) and cheap is not None:  # reading costs too much for further passes
+        exact, cheap = tall.first_borrowed(exact, cheap, known), None
     with jax.default_device(batch.device):
         return to_host(tall.finish(drive_from_host, exact, cheap, known, _only(box), rules))
 

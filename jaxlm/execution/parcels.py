@@ -26,6 +26,8 @@ class Parcel:
     joined: Any  # the small arrays, side by side in one matrix; None if there are none
     apart: list[Any]
     structure: Any = field(metadata={"static": True})
+    # Structures that differ only in a dataclass's type are equal, and must not share a compiled program.
+    types: int = field(metadata={"static": True})
     slots: tuple[_Slot | None, ...] = field(metadata={"static": True})  # None for a leaf that is `apart`
 
     @classmethod
@@ -36,7 +38,8 @@ class Parcel:
         slots = _slots(tuple(kinds), problems, most)
         small = [leaf.reshape(problems, -1) for leaf, slot in zip(leaves, slots, strict=True) if slot]
         apart = [leaf for leaf, slot in zip(leaves, slots, strict=True) if not slot]
-        return cls(xp.concatenate(small, axis=1, dtype=float) if small else None, apart, structure, slots)
+        joined = xp.concatenate(small, axis=1, dtype=float) if small else None
+        return cls(joined, apart, structure, hash(structure), slots)
 
     def opened(self) -> Any:
         apart = iter(self.apart)
@@ -51,7 +54,7 @@ class Parcel:
 
     def on_host(self) -> "Parcel":
         joined = None if self.joined is None else np.asarray(self.joined)
-        return Parcel(joined, [np.asarray(leaf) for leaf in self.apart], self.structure, self.slots)
+        return Parcel(joined, [np.asarray(leaf) for leaf in self.apart], self.structure, self.types, self.slots)
 
 
 @lru_cache(1024)

@@ -12,7 +12,7 @@ from jaxlm.families.definition import Family, family
 from jaxlm.families.links import POSITIVE, PROBABILITY
 from jaxlm.families.sampling import HOOKS, tweedie_hooks
 from jaxlm.numerics.logarithm import log1p, reciprocal
-from jaxlm.numerics.special import log_gamma, log_rising, times
+from jaxlm.numerics.special import log_factorial, log_gamma, log_rising, times
 
 _LOG_2PI = math.log(2 * math.pi)
 _MEAN: dict[str, Any] = {"mean": lambda mu: mu, "saturated": "response"}
@@ -34,7 +34,7 @@ def normal(y: Array, mu: Array, log_sigma: Array, weights: Array) -> Array:
 
 @family(mu="log")
 def poisson(y: Array, mu: Array, log_mu: Array) -> Array:
-    return times(y, log_mu) - mu - log_gamma(y + 1)
+    return times(y, log_mu) - mu - log_factorial(y)
 
 
 @family(mu="logit")
@@ -42,7 +42,7 @@ def binomial(y: Array, log_mu: Array, log1m_mu: Array, weights: Array, trials: A
     # As in R, a proportion without trials takes its weight as the number of trials.
     merged = jnp.where(trials == 1, weights, 1)
     total, successes = merged * trials, merged * y
-    ways = log_gamma(total + 1) - log_gamma(successes + 1) - log_gamma(total - successes + 1)
+    ways = log_factorial(total) - log_factorial(successes) - log_factorial(total - successes)
     return weights * (times(y, log_mu) + times(trials - y, log1m_mu)) + weights / merged * ways
 
 
@@ -72,7 +72,7 @@ def inverse_gaussian(y: Array, log_mu: Array, dispersion: Array) -> Array:
 @family(mu="log", theta="log")
 def negative_binomial(y: Array, mu: Array, log_mu: Array, theta: Array) -> Array:
     spread = log_rising(theta, y) - (theta + y) * log1p(mu * reciprocal(theta))
-    return times(y, log_mu) + spread - log_gamma(y + 1)
+    return times(y, log_mu) + spread - log_factorial(y)
 
 
 @family(mu="identity", sigma="log", df="log")

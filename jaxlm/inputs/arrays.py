@@ -39,6 +39,7 @@ def as_numbers(given: Any, what: str) -> Any:
 
 
 def _kept(array: np.ndarray) -> np.ndarray:
+    """A copy of an array that is too small to be watched."""
     return array.copy() if array.nbytes <= COPIED else array
 
 
@@ -82,7 +83,7 @@ def flatten(array: Any, shape: Shape, trailing: int) -> Any:
     if not leading:
         return array[None]
     if isinstance(array, np.ndarray) and 0 in array.strides[: len(leading)]:  # the caller broadcast it
-        array = array[tuple(slice(None if stride else 1) for stride in array.strides[: len(leading)])]
+        array = _kept(array[tuple(slice(None if stride else 1) for stride in array.strides[: len(leading)])])
         leading = array.shape[: len(leading)]
     count = math.prod(leading)
     flat = array.reshape(count, *array.shape[len(leading) :])

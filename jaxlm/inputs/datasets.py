@@ -17,7 +17,7 @@ from jaxlm.inputs.frames import inputs_of
 from jaxlm.inputs.regression import Inputs
 from jaxlm.inputs.streams import checked_model, located, refuse_options, solve_stream
 from jaxlm.options import Options
-from jaxlm.tables import Encoders, Frame, Table, learn_encoders, needed_columns, read_frame
+from jaxlm.tables import Encoders, Frame, Table, check_rowwise, learn_encoders, needed_columns, read_frame
 
 NAME = "a dataset"
 
@@ -83,6 +83,7 @@ def solve_dataset(
         devices = devices_of(options.mesh) or (default_device(),)
         source = _Batches(files, formula, encoders, options, devices, files.length)
         batch, place = next(files.batches())
+        check_rowwise(encoders, batch)
         with located(place):
             frame, inputs = source.read(batch)
             names = checked_model(inputs, options, NAME)[1]

@@ -12,30 +12,38 @@ def is_dataset(table: Any) -> bool:
     return hasattr(type(table), "get_fragments")
 
 
+def is_in_memory(dataset: Any) -> bool:
+    import pyarrow.dataset as ds
+
+    return isinstance(dataset, ds.InMemoryDataset)
+
+
 class Files:
     def __init__(self, dataset: Any, columns: Sequence[str]) -> None:
         self._dataset, self._columns = dataset, list(columns)
-        self._stamps = self._stamped()
-        try:
-            self._fragments = list(dataset.get_fragments())
-        except ValueError:  # a filtered dataset can only be scanned whole
-            self._fragments = [dataset]
-        else:
-            self._compare_columns()
+        self._stamps = _stamps(dataset)
+        # Arrow has no public way to the files of a filtered dataset, nor to its filter.
+        self._fragments = list(dataset._get_fragments(filter := dataset._scan_options.get("filter")))
+        self._view = {"schema": dataset.schema, "filter": filter}
+        self._compare_columns()
         self.length = 0
         for fragment in self._fragments:
             with _reading(fragment):
-                self.length += fragment.count_rows()
+                self.length += fragment.scanner(columns=[], **self._view).count_rows()
 
     def batches(self) -> Iterator[tuple[Any, str]]:
         """Each batch of rows, and where it is from."""
         self._check_unchanged()
+        kept = "" if self._view["filter"] is None else " as filtered"
         for fragment in self._fragments:
             first = 0
             with _reading(fragment):
                 for batch in self._scan(fragment):
                     if len(batch):
-                        yield batch, _name(fragment) + f", counting from its row {first:,}" * (first > 0)
+                        yield (
+                            batch,
+                            f"{_name(fragment)}{kept}" + f", counting from its row {first:,}" * (first > 0),
+                        )
                     first += len(batch)
         self._check_unchanged()
 
@@ -43,14 +51,12 @@ class Files:
         import pyarrow.dataset as ds
 
         rows = min(_BATCH_ROWS, 2 ** (_BATCH_ENTRIES // max(1, len(self._columns))).bit_length() // 2)
-        how: dict[str, Any] = {"columns": self._columns, "batch_size": rows, "fragment_readahead": 1}
-        if fragment is not self._dataset:
-            how["schema"] = self._dataset.schema
         # Arrow reads ahead of a slow consumer without bound, unless it is given one row group at a time.
-        for part in (
-            fragment.split_by_row_group() if isinstance(fragment, ds.ParquetFileFragment) else [fragment]
-        ):
-            yield from part.to_batches(**how)
+        splits = isinstance(fragment, ds.ParquetFileFragment)
+        for part in fragment.split_by_row_group(**self._view) if splits else [fragment]:
+            yield from part.to_batches(
+                columns=self._columns, batch_size=rows, fragment_readahead=1, **self._view
+            )
 
     def _compare_columns(self) -> None:
         """Arrow would read an absent column as missing values, and cast one of another type."""
@@ -71,16 +77,20 @@ class Files:
                         "dataset's schema, which by default is that of its first file."
                     )
 
-    def _stamped(self) -> dict[str, Any]:
-        if not hasattr(self._dataset, "files"):
-            return {}
-        found = self._dataset.filesystem.get_file_info(self._dataset.files)
-        return {info.path: (info.size, info.mtime_ns) for info in found}
-
     def _check_unchanged(self) -> None:
-        for path, stamp in self._stamped().items():
+        for path, stamp in _stamps(self._dataset).items():
             if stamp != self._stamps[path]:
                 raise ValueError(f"{path} has changed since this fit began, which needs it again. Fit again.")
+
+
+def _stamps(dataset: Any) -> dict[str, Any]:
+    if not hasattr(dataset, "files"):
+        return {
+            path: stamp
+            for child in getattr(dataset, "children", ())
+            for path, stamp in _stamps(child).items()
+        }
+    return {info.path: (info.size, info.mtime_ns) for info in dataset.filesystem.get_file_info(dataset.files)}
 
 
 def _reads_as(stored: Any, wanted: Any) -> bool:

@@ -9,7 +9,7 @@ from jaxlm.families.links import PROBABILITY
 from jaxlm.inputs.arrays import as_rows
 from jaxlm.inputs.regression import Inputs, Predictor, per_row
 from jaxlm.options import Options
-from jaxlm.tables import Frame, Matrix, side_by_side
+from jaxlm.tables import Frame, Matrix, stack_columns
 
 _DENSE_ENTRIES = 2**19  # up to here a dense design costs less than compiling for its factors would
 _MOST_VECTORS = 64  # columns; each is an argument of the compiled program
@@ -79,7 +79,9 @@ def design_of(matrix: Matrix, keeps_codes: bool, total: int, in_place: bool = Fa
         (block, span) for block, span in zip(matrix.blocks, spans, strict=True) if block.codes is not None
     ]
     return Coded(
-        Dense(side_by_side([column for block, _ in dense for column in block.columns], len(matrix.complete))),
+        Dense(
+            stack_columns([column for block, _ in dense for column in block.columns], len(matrix.complete))
+        ),
         tuple(Term(block.codes, block.values, block.width) for block, _ in coded),
         tuple(int(j) for _, span in dense + coded for j in span),
     )

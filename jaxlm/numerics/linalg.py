@@ -115,19 +115,11 @@ def _invert_one(matrix: Array, narrow: bool = False) -> tuple[Array, Array]:
     return root.T @ root, diagonal(root) ** -2
 
 
-_solve = _routine(_solve_one, _solve_one, _solve_small)
-_inverse_root = _routine(_inverse_root_one, partial(_inverse_root_one, narrow=True), None)
+# matrix⁻¹ · right, and the pivots. The solution means nothing unless they are all positive.
+solve = _routine(_solve_one, _solve_one, _solve_small)
+# The lower-triangular R with RᵀR = matrix⁻¹.
+inverse_root = _routine(_inverse_root_one, partial(_inverse_root_one, narrow=True), None)
 _invert = _routine(_invert_one, partial(_invert_one, narrow=True), elimination.invert)
-
-
-def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
-    """matrix⁻¹ · right, and the pivots. The solution means nothing unless they are all positive."""
-    return _solve(matrix, right)
-
-
-def inverse_root(matrix: Array) -> Array:
-    """The lower-triangular R with RᵀR = matrix⁻¹."""
-    return _inverse_root(matrix)
 
 
 @jax.custom_jvp

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-_AXIS = "problems"
+_AXIS = "jaxlm.problems"  # a caller's own `vmap` must not have this name
 
 
 def shared(tree: Any) -> Any:

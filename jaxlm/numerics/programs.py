@@ -8,6 +8,7 @@ function captured travel as arguments.
 import inspect
 from collections import Counter
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -82,10 +83,13 @@ def trace(function: Callable[[Any], Any], example: Any, what: str) -> Program:
     return Program(tuple(c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts), code)
 
 
-def _content(value: Any) -> Hashable:
-    """Everything in a jaxpr, or in one of its parameters, that bears on what it computes."""
+def _content(value: Any, rules: bool = True) -> Hashable:
+    """Everything in a jaxpr, or in one of its parameters, that bears on what it computes.
+
+    With `rules` that includes custom derivatives, though not those that they call in turn.
+    """
     if isinstance(value, ClosedJaxpr) and value.jaxpr is not value:
-        return _content(value.jaxpr), _content(value.consts)
+        return _content(value.jaxpr, rules), _content(value.consts)
     if isinstance(value, Jaxpr):
         numbers: dict[Var, int] = {}
 
@@ -96,20 +100,27 @@ def _content(value: Any) -> Hashable:
             )
 
         inputs = names([*value.constvars, *value.invars])
-        body = tuple((e.primitive, names(e.invars), names(e.outvars), _settings(e)) for e in value.eqns)
+        body = tuple(
+            (e.primitive, names(e.invars), names(e.outvars), _settings(e, rules)) for e in value.eqns
+        )
         return inputs, body, names(value.outvars), _content(getattr(value, "consts", ()))
     if isinstance(value, tuple | list):
-        return tuple(map(_content, value))
+        return tuple(_content(part, rules) for part in value)
     if hasattr(value, "__array__") and not isinstance(value, type):
         return _bytes(value)
     return value if isinstance(value, Hashable) else id(value)
 
 
-def _settings(equation: Any) -> Hashable:
+def _settings(equation: Any, rules: bool) -> Hashable:
     settings = equation.params
-    if equation.primitive.name.startswith("custom_"):  # its rules are new objects in every trace
-        return _content(settings["call_jaxpr"]) if "call_jaxpr" in settings else id(equation)
-    return tuple((name, _content(value)) for name, value in settings.items())
+    if not equation.primitive.name.startswith("custom_"):
+        return tuple((name, _content(value, rules)) for name, value in settings.items())
+    # Its rules are new objects in every trace. One that cannot be read makes the program a new one.
+    with suppress(Exception):
+        moving = [False] * (len(equation.invars) - settings["num_consts"])
+        rule = settings["jvp_jaxpr_fun"].call_wrapped(*moving) if rules else ()
+        return _content(settings["call_jaxpr"], rules), _content(rule, rules=False)
+    return id(equation)
 
 
 def _bytes(array: Any) -> bytes:

@@ -58,6 +58,12 @@ def log_gamma(x: Array) -> Array:
     return (x - 0.5) * log(moved) - moved + _HALF_LOG_2PI + _stirling_remainder(small) - log(recurrence)
 
 
+def log_factorial(count: Array) -> Array:
+    """Exactly 0 at 0 and 1, so that a certain event has a log-likelihood of 0."""
+    value = log_gamma(count + 1)
+    return value - jax.lax.stop_gradient(jnp.where((count == 0) | (count == 1), value, 0))
+
+
 @jax.jit
 def log_rising(base: Array, count: Array | float) -> Array:
     """log Γ(base + count) − log Γ(base) − count · log(base), which vanishes as `base` grows.

@@ -75,7 +75,7 @@ def _least_squares(
         mean = model.rows.total(weights * target) / counted.sum()
         return jnp.where(free & (counted.sum() > 0), mean, base)
     gram = design.gram(counted)
-    if model.least_squares and type(design) is Dense:  # its target is finite, and a batch may share the rest
+    if model.least_squares and type(design) is Dense:  # `guarded` left y finite; a batch may share the rest
         right = target @ (design.columns * counted[:, None]) - gram @ base
     else:
         right = design.score(model.rows.counted(weights * target)) - gram @ base

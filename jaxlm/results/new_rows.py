@@ -12,7 +12,7 @@ from jaxlm.inference.prediction import Columns, NewDesign, NewRows
 from jaxlm.inputs.arrays import Shape, as_matrix, as_rows, batch_shape, flatten
 from jaxlm.results.base import Base
 from jaxlm.results.report import listed
-from jaxlm.tables import Block, column_labels, read_numbers, side_by_side
+from jaxlm.tables import Block, column_labels, read_numbers, stack_columns
 from jaxlm.tables.checks import check_choice
 from jaxlm.tables.table import Table
 
@@ -158,7 +158,7 @@ class Reader:
 
     def _columns(self, block: Block) -> Columns:
         if block.codes is None:
-            return Columns(block.width, side_by_side(block.columns, self.length))
+            return Columns(block.width, stack_columns(block.columns, self.length))
         values = np.ones(self.length) if block.values is None else block.values
         inside = block.codes < block.width
         return Columns(block.width, (values * inside)[:, None], block.codes * inside)

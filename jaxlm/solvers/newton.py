@@ -35,8 +35,8 @@ class State(NamedTuple):
     status: Array
 
 
-def init(start: Array, pivots: Array | None = None, wary: bool = False) -> State:
-    """`pivots` from a nearby point let the first evaluation converge. If `wary`, begin with short steps."""
+def init(start: Array, wary: bool = False) -> State:
+    """If `wary`, begin with short steps."""
     zeros, zero = jnp.zeros_like(start), jnp.zeros((), start.dtype)
     none = Evaluation(zero - jnp.inf, zeros, jnp.zeros((len(start),) * 2, start.dtype), zero + 1, zero, zero)
     count = jnp.zeros((), jnp.int32)
@@ -48,7 +48,7 @@ def init(start: Array, pivots: Array | None = None, wary: bool = False) -> State
         full=jnp.ones((), bool),
         newton=zeros,
         decrement=zero + jnp.finfo(start.dtype).max,
-        pivots=zeros if pivots is None else pivots,
+        pivots=zeros,
         fading=count,
         metric=zeros,
         radius=zero + (jnp.nan if wary else jnp.inf),

@@ -20,12 +20,17 @@ class Rules(NamedTuple):
     fragile: Any  # if positive, give up when a pivot is below this share of its diagonal entry
     stragglers: Any  # the share of a batch that may be left running
     reach: Any  # a wary run's first step, as a multiple of the start's own size
+    rigour: Any  # the power of `tol` that bounds the covariance's relative error
 
     @classmethod
     @cache
     def of(cls, max_iter: int, tol: float | None, dtype: Any = np.float64) -> "Rules":
         tol = float(np.finfo(dtype).eps) ** 0.8 if tol is None else tol
-        return cls(np.int32(max_iter), *np.array([tol, 1e-2, 0, 0, 4], dtype))
+        return cls(np.int32(max_iter), *np.array([tol, 1e-2, 0, 0, 4, 0.725], dtype))
+
+    def strict(self) -> "Rules":
+        """Rules for a lone problem, whose rows can be added up by several routes that should agree."""
+        return self._replace(rigour=np.float64(0.875))
 
     def patient(self) -> "Rules":
         """Rules that follow a drifting problem for as long as it gains anything."""
@@ -58,6 +63,6 @@ def has_converged(decrement: Array, before: Array, change: Array, level: Levels,
     reported covariance is from its limit.
     """
     settled = change < 0.1
-    accurate = change * change * decrement <= rules.tol**1.45 * before
+    accurate = change * change * decrement <= rules.tol ** (2 * rules.rigour) * before
     stuck = (decrement >= before / 4) & (decrement <= rules.tol**0.5 * level.unit + 100 * level.rounding)
     return settled & (((decrement <= level.enough) & accurate) | (stuck & (change < 1e-3)))

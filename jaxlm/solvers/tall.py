@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import jax
@@ -61,7 +62,7 @@ def without_information(model: Regression, coef: Array) -> Evaluation:
     return at._replace(information=jnp.zeros_like(at.value))
 
 
-def borrowing(cheap: Evaluate, known: Sketch) -> Evaluate:
+def _borrowing(cheap: Evaluate, known: Sketch) -> Evaluate:
     """`cheap`, with the sample's curvature for the information that it leaves out."""
 
     def evaluate(coef: Array) -> Evaluation:
@@ -71,13 +72,21 @@ def borrowing(cheap: Evaluate, known: Sketch) -> Evaluate:
     return evaluate
 
 
+def first_borrowed(exact: Evaluate, cheap: Evaluate, known: Sketch) -> Evaluate:
+    """For a driver on the host: `exact`, but for its first call, whose step gains as much without it."""
+    turns = chain([_borrowing(cheap, known)] if known.state.status == RUNNING else [], repeat(exact))
+    return lambda coef: next(turns)(coef)
+
+
 def finish(
     drive: Driver, exact: Evaluate, cheap: Evaluate | None, known: Sketch, box: Box, rules: Rules
 ) -> Outcome:
     """Maximize over all rows. `cheap` evaluates them without the information, if that pays."""
     state = known.state
-    if cheap is not None:  # the step that follows the last of these evaluations gains the remaining digits
-        state = drive(borrowing(cheap, known), state, _approach(rules), box, known.stride)
+    if (
+        cheap is not None
+    ):  # from where it ends, one exact step gains the remaining digits, and a second checks
+        state = drive(_borrowing(cheap, known), state, _approach(rules), box, known.stride)
     state = drive(exact, _resume(state), rules, box, known.stride)
     return _conclude(state, box)
 
@@ -95,13 +104,12 @@ def maximize_any(model: Objective, given: Array, box: Box, rules: Rules, plan: P
 
 @jax.jit
 def _approach(rules: Rules) -> Rules:
-    return rules._replace(tol=300 * rules.tol, max_iter=jnp.minimum(rules.max_iter, 10))
+    return rules._replace(tol=jnp.maximum(rules.tol, 1e-6), max_iter=jnp.minimum(rules.max_iter, 10))
 
 
 @jax.jit
 def _resume(state: newton.State) -> newton.State:
-    arrived = state.status == Status.CONVERGED
-    return newton.init(jnp.where(arrived, state.trial, state.coef), jnp.where(arrived, state.pivots, 0))
+    return newton.init(jnp.where(state.status == Status.CONVERGED, state.trial, state.coef))
 
 
 @jax.jit

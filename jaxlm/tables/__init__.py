@@ -6,11 +6,11 @@ pandas, formulaic and narwhals are imported where they are used, so that importi
 from .encoder import Encoder
 from .frame import Frame, read_frame
 from .groups import Groups
-from .matrix import Block, Matrix, side_by_side
+from .matrix import Block, Matrix, stack_columns
 from .model import Encoders
 from .options import read_numbers
 from .response import Response
-from .stream import learn_encoders, needed_columns
+from .stream import check_rowwise, learn_encoders, needed_columns
 from .table import Table, column_labels, make_table
 
 __all__ = [
@@ -22,11 +22,12 @@ __all__ = [
     "Matrix",
     "Response",
     "Table",
+    "check_rowwise",
     "column_labels",
     "learn_encoders",
     "make_table",
     "needed_columns",
     "read_frame",
     "read_numbers",
-    "side_by_side",
+    "stack_columns",
 ]

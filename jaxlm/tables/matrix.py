@@ -56,7 +56,7 @@ class Matrix:
         return found
 
 
-def side_by_side(columns: Sequence[Floats], n: int) -> Floats:
+def stack_columns(columns: Sequence[Floats], n: int) -> Floats:
     return _fill(np.empty((n, len(columns))), columns)
 
 

@@ -75,3 +75,15 @@ def test_a_wide_batch_in_several_chunks(rng):
     found, exact = jaxlm.fit_arrays(X, y, weights=weights), jaxlm.closed_form(X, y, weights=weights)
     assert_allclose(found.coef, exact.coef, atol=1e-12)
     assert_allclose(found.se, exact.se, rtol=1e-10)
+
+
+def test_a_batch_by_the_algebra_of_a_gpu(rng, monkeypatch, x64):
+    X = design(rng, 37)
+    Y = draw(rng, "poisson", X, (5,))
+    expected = jaxlm.fit_arrays(X, Y, family="poisson")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    jax.clear_caches()
+    found = jaxlm.solve(X, Y, family="poisson")
+    jax.clear_caches()
+    assert_allclose(found.coef, expected.coef, rtol=1e-9)
+    assert_allclose(found.cov, expected.cov, rtol=1e-8)

@@ -105,3 +105,9 @@ def test_a_beta_with_hardly_any_noise_converges(rng):
     mu = special.expit(X[:, 1])
     for y in rng.beta(1e7 * mu, 1e7 * (1 - mu), (10, 60)):
         assert_allclose(jaxlm.fit_arrays(X, y, family="beta").coef[:3], [0, 1, 0], atol=1e-3)
+
+
+def test_firth_and_a_plain_fit_of_one_shape_keep_their_own_programs():
+    for firth in False, True, False:
+        fit = jaxlm.fit_arrays(np.ones((4, 1)), [2, 0, 5, 1], family="poisson", firth=firth)
+        assert_allclose(fit.coef, np.log([(8 + firth / 2) / 4]), rtol=1e-10)

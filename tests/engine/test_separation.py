@@ -126,3 +126,20 @@ def test_only_zeros_have_a_mean_of_zero_whatever_the_further_parameter_does(rng,
     assert_array_equal(fit.status, "no_finite_mle")
     assert_array_equal(fit.coef, np.tile([-np.inf, np.nan, np.nan, np.nan], (6, 1)))
     assert_allclose(fit.loglik, 0, atol=1e-12)
+
+
+@pytest.mark.parametrize(("family", "link", "far"), [("gaussian", "log", 200), ("binomial", "logit", 100)])
+def test_a_start_far_out_is_not_taken_for_a_limit(rng, family, link, far):
+    X = design(rng, 60, 2)
+    y = np.exp(X[:, 1] + rng.normal(0, 0.2, 60)) if family == "gaussian" else draw(rng, family, X)
+    fit = jaxlm.fit_arrays(X, y, family=family, link=link, start={"x0": far, "x1": 0})
+    assert_allclose(fit.coef, jaxlm.fit_arrays(X, y, family=family, link=link).coef, rtol=1e-8)
+
+
+def test_a_maximum_beyond_the_range_of_the_arithmetic_is_not_taken_for_a_limit(rng):
+    X = design(rng, 60, 2)
+    with troubled():
+        fit = jaxlm.fit_arrays(
+            X, 1e-170 * np.exp(X[:, 1] + rng.normal(0, 0.2, 60)), family="gamma", link="log"
+        )
+    assert fit.status != "no_finite_mle"

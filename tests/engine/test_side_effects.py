@@ -95,3 +95,11 @@ def test_a_family_written_again_does_not_compile_again(rng, compilations):
         family = jaxlm.family(mu="log")(lambda y, mu, log_mu: y * log_mu - mu)
         jaxlm.fit_arrays(design(rng), rng.poisson(3, 60), family=family)
     assert not compilations
+
+
+def test_a_broadcast_input_that_changes_later_leaves_the_fit_right(rng):
+    X = design(rng)
+    fit = jaxlm.fit_arrays(np.broadcast_to(X, (400, *X.shape)), rng.normal(size=(400, len(X))))
+    expected = fit.coef @ X.T
+    X *= 10
+    np.testing.assert_allclose(fit.fitted, expected, atol=1e-12)

@@ -208,3 +208,17 @@ def test_names_with_a_meaning_of_their_own_are_not_mistaken():
     shifted = jaxlm.family(mu="identity")(lambda y, mu, offset=1.0: -((y - mu * offset) ** 2))
     with pytest.raises(ValueError, match="'offset' is an option"):
         jaxlm.fit_arrays(np.ones((3, 1)), np.ones(3), family=shifted, columns={"offset": np.ones(3)})
+
+
+def test_a_corrected_derivative_rule_takes_effect():
+    y = np.array([2.0, 0.0, 5.0, 1.0])
+
+    def fit(factor):
+        exp = jax.custom_jvp(lambda z: jnp.exp(z))
+        exp.defjvps(lambda change, value, _: factor * value * change)
+        poisson = jaxlm.family(mu="log")(lambda y, log_mu: y * log_mu - exp(log_mu))
+        return jaxlm.fit_arrays(np.ones((4, 1)), y, family=poisson)
+
+    with troubled():
+        fit(2.0)
+    assert_allclose(fit(1.0).coef, np.log([y.mean()]))

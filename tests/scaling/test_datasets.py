@@ -158,3 +158,40 @@ def test_partitions_and_filters(frame, tmp_path):
     dataset = ds.dataset(tmp_path, partitioning="hive")
     both("y ~ x + g", frame, dataset)
     both("y ~ x + g", frame[frame.x > 0], dataset.filter(ds.field("x") > 0))
+
+
+def test_a_filter_does_not_hide_a_file_that_lacks_a_column(frame, tmp_path):
+    dataset = written(frame, tmp_path)
+    pq.write_table(pa.Table.from_pandas(frame[["y", "g"]]), tmp_path / "part-1.parquet")
+    with pytest.raises(ValueError, match=r"part-1\.parquet has no column 'x'"):
+        jaxlm.fit("y ~ x", dataset.filter(ds.field("y") >= 0))
+
+
+def test_a_function_of_all_rows_is_refused(frame, tmp_path):
+    def ranked(values):
+        return np.argsort(np.argsort(values))
+
+    dataset = written(frame, tmp_path)
+    with pytest.raises(ValueError, match=r"'ranked\(x\)' needs all rows at once"):
+        jaxlm.fit("y ~ ranked(x)", dataset)
+    both("y ~ np.tanh(x)", frame, dataset)
+
+
+def test_a_dataset_in_memory_is_not_changed_by_its_arrays(frame):
+    columns = {name: frame[name].to_numpy(float, copy=True) for name in "yx"}
+    fit = jaxlm.fit("y ~ x", ds.dataset(pa.table(columns)), family="poisson")
+    columns["y"] *= 3
+    assert_allclose(fit.loglik, jaxlm.fit("y ~ x", frame, family="poisson").loglik)
+
+
+def test_wide_files_in_large_row_groups_give_the_exact_information(rng, tmp_path):
+    X = np.c_[rng.random(70_000) < 0.01, rng.normal(size=(70_000, 17))]
+    y = rng.poisson(np.exp(0.1 * X.sum(axis=1) - 2))
+    table = pa.table({"y": y} | {f"x{j}": column for j, column in enumerate(X.T)})
+    pq.write_table(table, tmp_path / "all.parquet", row_group_size=40_000)
+    X = np.c_[np.ones(len(X)), X]
+    for source in table, ds.dataset(tmp_path):
+        fit = jaxlm.fit("y ~ .", source, family="poisson")
+        mean = np.exp(X @ fit.coef)
+        assert_allclose((y - mean) @ X, 0, atol=1e-9)
+        assert_allclose(fit.se, np.sqrt(np.diag(np.linalg.inv(X.T * mean @ X))), rtol=1e-10)

@@ -80,6 +80,9 @@ def at_boundary(case: Case, attempt: Attempt, k: int, exhaustive: bool) -> Attem
     rounding = EPS * (np.abs(attempt.found.value) + attempt.found.spread)
     better = tried.found.value >= attempt.found.value - rounding * (1e9 if noisy else 1e4)
     limits = case.predictors(tried)
+    if k == 0:  # a maximum can lie beyond the stand-in for infinity, where a true limit is level
+        slope = np.abs(moved * case.row_terms(limits)[1][0]).max(axis=1)
+        better &= slope <= 1e-6 * case.weights.max(axis=1) * np.maximum(1, tried.found.spread)
     for distance in () if noisy else _RETREATS:
         slope = case.row_terms([*limits[:k], etas[k] + moved * distance, *limits[k + 1 :]])[1][k]
         better &= ~((moved * slope).sum(axis=1) < -rounding * (0 if k == 0 else 100 if exhaustive else 10))

@@ -1,5 +1,6 @@
 """The order of the remedies, and the estimates that they leave."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -7,7 +8,7 @@ import numpy as np
 
 from jaxlm.designs import Dense
 from jaxlm.execution import exact
-from jaxlm.execution.arrays import diagonals
+from jaxlm.execution.arrays import diagonals, put, take
 from jaxlm.execution.careful import edges, limits
 from jaxlm.execution.careful.case import Attempt, Case, on_some
 from jaxlm.execution.conditioning import SINGULAR, WELL_CONDITIONED, Basis
@@ -34,6 +35,8 @@ def settle(case: Case, found: Outcome, shared: Basis, refines: bool) -> Estimate
         attempt = on_some(limits.is_constant(case) & ~attempt.converged, limits.all_at_once, case, attempt)
     attempt = _seek_limits(case, attempt, attempt.found.status == DRIFTING, exhaustive=False)
 
+    started = np.isfinite(np.where(case.box.held, np.nan, case.start)).any(axis=1)
+    attempt = on_some(started & _may_go_on(case, attempt) & ~attempt.converged, _own_start, case, attempt)
     waiting = _may_go_on(case, attempt)
     if case.model.likelihood.has_edges and not isinstance(case.model, Firth):
         stuck = waiting & (~attempt.converged | case.model.touches_edge(case.predictors(attempt)[0]))
@@ -76,6 +79,13 @@ def _afresh(case: Case, attempt: Attempt) -> Attempt:
     weights = None if case.model.rows.weights is None else [case.weights] * len(case.model.designs)
     attempt = attempt._replace(found=attempt.found._replace(steps=0 * attempt.found.steps))
     return case.refit(attempt, case.start, case.task.rules, weights)
+
+
+def _own_start(case: Case, attempt: Attempt) -> Attempt:
+    """From a given start that lies far out, a run can stall, or seem to be on its way to a limit."""
+    again = _afresh(replace(case, start=np.full_like(case.start, np.nan)), attempt)
+    better = np.flatnonzero(again.converged & ~(again.found.value < attempt.found.value))
+    return put(attempt, better, take(again, better), case.size)
 
 
 def _go_on(case: Case, attempt: Attempt, rules: Rules) -> Attempt:
