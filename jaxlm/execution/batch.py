@@ -14,7 +14,7 @@ from jaxlm.execution import chunks
 from jaxlm.execution.arrays import as_slice, bucket, first_aligned_row, select, to_host
 from jaxlm.execution.dispatch import dispatch
 from jaxlm.execution.groups import Segments
-from jaxlm.execution.kernels import Effort, Level, kernel
+from jaxlm.execution.kernels import Effort, Level, in_pieces, kernel
 from jaxlm.execution.packing import Chunk, Packed
 from jaxlm.execution.parcels import Parcel
 from jaxlm.objectives import Regression
@@ -94,12 +94,18 @@ class Batch:
         """One result for each problem, from all its rows at once."""
         return self._gather(self.run(function, arguments, static, self._chunks(), out_axes)).opened()
 
-    def sum(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
-        """Like `map`, for a result that is a sum over rows, so that a tall problem can go in blocks."""
+    def sum(self, function: Callable[..., Any], *arguments: Any, short: bool = False, **static: Any) -> Any:
+        """Like `map`, for a result that is a sum over rows, so that a tall problem can go in blocks.
+
+        A result that is `short` may be added up from smaller pieces still, which takes fewer, longer blocks.
+        """
         if not self.is_tall:
             return self.map(function, *arguments, **static)
-        totals: dict[int, Any] = {}
-        for chunk, part in self.run(function, arguments, static, self._blocks()):
+        blocks, totals = self._blocks(short), dict[int, Any]()
+        if short:
+            rows = chunks.piece_rows(self.objective, blocks[0].length, self.device)
+            function, static = in_pieces, {"each": function, "rows": rows, **static}
+        for chunk, part in self.run(function, arguments, static, blocks):
             i = chunk.index[0]
             totals[i] = jax.tree.map(np.add, totals[i], part) if i in totals else part
         return jax.tree.map(lambda *parts: np.concatenate(parts), *totals.values()).opened()
@@ -162,8 +168,10 @@ class Batch:
         # In turns, so that the shapes compile side by side.
         return [chunk for turn in zip_longest(*found) for chunk in turn if chunk]
 
-    def _blocks(self) -> list[Chunk]:
+    def _blocks(self, pieces: bool = False) -> list[Chunk]:
         length = chunks.block_rows(self.objective, self.device)
+        if pieces and self.device.platform == "cpu" and self.row_entries <= 64 and self.length >= 48 * length:
+            length *= 4
         if self.devices:
             length = min(length, bucket(-(-self.length // len(self.devices)), 4))
         # Blocks that begin at an aligned address are read in place.

@@ -67,10 +67,10 @@ def block_rows(model: Regression, device: Any) -> int:
 
 
 def piece_rows(model: Regression, rows: int, device: Any) -> int:
-    """How many of a block's `rows` are worked on at once. A block that was read can outgrow the cache."""
+    """How many of a block's `rows` are worked on at once."""
     if device.platform != "cpu" or rows <= block_rows(model, device):
         return rows
-    return bucket(max(_CPU_PIECE // row_entries(model), 64 * model.width), 1)
+    return math.gcd(rows, bucket(max(_CPU_PIECE // row_entries(model), 16 * model.width), 1))
 
 
 def is_tall(model: Regression, rows: int, device: Any) -> bool:

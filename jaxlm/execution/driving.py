@@ -27,7 +27,9 @@ def optimize(
     batch: Batch, start: np.ndarray, box: Box, rules: Rules, optimizer: Any, starts_apart: bool = False
 ) -> Outcome:
     """With `starts_apart`, fresh starts have a program of their own, so that all runs share Newton's."""
-    model, rules = batch.objective, rules.strict() if batch.problems == 1 else rules
+    model = batch.objective
+    if batch.problems == 1 and not (isinstance(batch, Stream) and batch.source.in_files):
+        rules = rules.strict()
     if batch.is_tall and optimizer == "newton" and not isinstance(model, Firth):
         parts = [
             _in_blocks(batch.select(index), *take((start, box), index), rules)
@@ -88,7 +90,7 @@ def _in_blocks(batch: Batch, start: np.ndarray, box: Box, rules: Rules) -> Outco
     )
 
     def total(function: Any, coef: np.ndarray) -> Evaluation:
-        return _only(batch.sum(function, coef[None]))
+        return _only(batch.sum(function, coef[None], short=True))
 
     exact: Evaluate = partial(total, Regression.evaluate)
     cheap = partial(total, tall.without_information) if borrows else None

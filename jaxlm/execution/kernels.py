@@ -82,3 +82,16 @@ def on_batch(function: Callable[..., Any], objective: Objective, *arguments: Any
     if any(leaf.shape[0] > 1 for leaf in jax.tree.leaves((objective, arguments))):
         objective = objective.for_batch()
     return per_problem(function, objective, *arguments, out_axes=out_axes)
+
+
+def in_pieces(model: Regression, *arguments: Any, each: Callable[..., Any], rows: int, **static: Any) -> Any:
+    """The sum of `each` over pieces of so many `rows`."""
+    if len(model.rows.count) <= rows:
+        return each(model, *arguments, **static)
+
+    def of_piece(first: Any) -> Any:
+        piece = model.map_rows(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, rows))
+        return each(piece, *arguments, **static)
+
+    found = jax.lax.map(of_piece, jnp.arange(0, len(model.rows.count), rows))
+    return jax.tree.map(lambda leaf: leaf.sum(axis=0), found)

@@ -54,7 +54,9 @@ class Parcel:
 
     def on_host(self) -> "Parcel":
         joined = None if self.joined is None else np.asarray(self.joined)
-        return Parcel(joined, [np.asarray(leaf) for leaf in self.apart], self.structure, self.types, self.slots)
+        return Parcel(
+            joined, [np.asarray(leaf) for leaf in self.apart], self.structure, self.types, self.slots
+        )
 
 
 @lru_cache(1024)

@@ -12,6 +12,7 @@ from jaxlm.designs import Columnar, Dense
 from jaxlm.execution import chunks
 from jaxlm.execution.arrays import bucket, to_host
 from jaxlm.execution.batch import Batch
+from jaxlm.execution.kernels import in_pieces
 from jaxlm.execution.packing import Chunk
 from jaxlm.execution.processes import from_all
 from jaxlm.execution.progress import Progress, tracked
@@ -21,8 +22,8 @@ from jaxlm.solvers import tall
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
-_SAMPLE_ROWS = 2**18  # from so near a start, three passes usually converge
-_SENT_ROWS = 2**15  # where the sample goes between processes
+_SAMPLE_ROWS = 2**15
+_SAMPLE_ROWS_OF_FILES = 2**18  # from so near a start, three passes usually converge
 _SAMPLE_ENTRIES = 2**23
 
 
@@ -56,6 +57,7 @@ class Source(Protocol):
     name: str  # as in "a fit of ..."
     length: int  # the rows of all processes
     distributed: bool
+    in_files: bool  # so that a pass is dear
 
     def blocks(self) -> Iterable[Callable[[], Block]]:
         """One pass over this process's rows. The functions build the blocks, and run on other threads."""
@@ -76,7 +78,7 @@ class Stream(Batch):
     def of(cls, source: Source, device: Any, progress: bool | None) -> "Stream":
         """Takes the sample, in a pass that also meets any bad value."""
         unsampled = cls(None, 1, device, source=source, progress=progress)
-        rows = _SENT_ROWS if source.distributed else _SAMPLE_ROWS
+        rows = _SAMPLE_ROWS_OF_FILES if source.in_files else _SAMPLE_ROWS
         sample = unsampled.collect(partial(_sampled, total=source.length, rows=rows))
         if sample is None:
             raise ValueError("No row is left to fit: each has a missing value or a weight of 0.")
@@ -101,10 +103,10 @@ class Stream(Batch):
     def refuse(self, what: str) -> NoReturn:
         raise refusal(what, self.source.name)
 
-    def sum(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+    def sum(self, function: Callable[..., Any], *arguments: Any, short: bool = True, **static: Any) -> Any:
         def of_block(block: Block) -> Any:
             rows = chunks.piece_rows(block.model, block.padded, block.device)
-            return block.run(_in_pieces, *arguments, each=function, rows=rows, **static)
+            return block.run(in_pieces, *arguments, each=function, rows=rows, **static)
 
         return _added(self.fold(of_block, _added))
 
@@ -154,19 +156,6 @@ def stacked(models: list[Regression]) -> Regression:
     parts = [(model.designs, model.rows) for model in models]
     designs, rows = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
     return replace(models[0], designs=designs, rows=rows)
-
-
-def _in_pieces(model: Regression, *arguments: Any, each: Callable[..., Any], rows: int, **static: Any) -> Any:
-    """The sum of `each` over pieces of so many `rows`."""
-    if len(model.rows.count) <= rows:
-        return each(model, *arguments, **static)
-
-    def of_piece(first: Any) -> Any:
-        piece = model.map_rows(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, rows))
-        return each(piece, *arguments, **static)
-
-    found = jax.lax.map(of_piece, np.arange(0, len(model.rows.count), rows))
-    return jax.tree.map(lambda leaf: leaf.sum(axis=0), found)
 
 
 def _added(parts: Iterable[Any]) -> Any:

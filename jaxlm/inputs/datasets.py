@@ -34,6 +34,7 @@ class _Batches:
     length: int
     name: str = NAME
     distributed: bool = False
+    in_files: bool = True
     spotless: dict[int, frozenset[str]] = field(default_factory=dict)  # by batch, so that it is checked once
 
     def blocks(self) -> Iterator[Callable[[], Block]]:

@@ -146,6 +146,7 @@ class _Shards:
     length: int
     distributed: bool
     name: str = NAME
+    in_files: bool = False
 
     def blocks(self) -> Iterator[Callable[[], Block]]:
         for turn in zip_longest(*map(_pieces, self.held)):  # in turns, so that all devices are busy

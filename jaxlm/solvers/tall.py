@@ -104,7 +104,7 @@ def maximize_any(model: Objective, given: Array, box: Box, rules: Rules, plan: P
 
 @jax.jit
 def _approach(rules: Rules) -> Rules:
-    return rules._replace(tol=jnp.maximum(rules.tol, 1e-6), max_iter=jnp.minimum(rules.max_iter, 10))
+    return rules._replace(tol=jnp.maximum(300 * rules.tol, 1e-5), max_iter=jnp.minimum(rules.max_iter, 10))
 
 
 @jax.jit

@@ -96,3 +96,15 @@ def test_a_screen_equals_one_fit_for_each_candidate(rng, family, controls):
         singles = [jaxlm.fit_arrays(np.c_[X, one], y, family=family, weights=w) for one in candidates]
     assert_array_equal(np.isnan(fit.coef[:, -1]), [0, 0, 1, 1, family == "gaussian", 0, 0, 0])
     assert_same(fit, singles, rtol=1e-6)
+
+
+def test_long_blocks_in_pieces(rng, monkeypatch):
+    X = design(rng, 30_001, 3)
+    y = draw(rng, "poisson", X)
+    y[::9] = np.nan
+    plain = jaxlm.fit_arrays(X, y, family="poisson")
+    monkeypatch.setattr(chunks, "_CPU_BLOCK", 2**12)
+    monkeypatch.setattr(chunks, "_CPU_PIECE", 2**9)
+    pieces = spy(monkeypatch, chunks, "piece_rows")
+    assert_same(jaxlm.fit_arrays(X, y, family="poisson"), plain, rtol=1e-10)
+    assert set(pieces) == {128}
