@@ -55,16 +55,13 @@ class Lone(NamedTuple):
             width += design.width
         lone = cls(model, batch.device, positions if len(designs) > 1 else slice(len(positions)), width)
         limit = model.limit and Limit(lone.vector(model.limit.direction), model.limit.depth)
-        return cls(
-            type(model)(model.likelihood, tuple(designs), model.rows.map(padded), limit, model.barrier),
-            *lone[1:],
-        )
+        wide = type(model)(model.likelihood, tuple(designs), model.rows.map(padded), limit, model.barrier)
+        return cls(wide, *lone[1:])
 
     def run(self, function: Any, *arguments: Any, **static: Any) -> Any:
         """As `Batch.map`, with the added coefficients."""
-        leaves, structure = jax.tree_util.tree_flatten(
-            ((), Parcel.of((self.model, *arguments), 1, most=chunks.SMALL))
-        )
+        parcel = Parcel.of((self.model, *arguments), 1, most=chunks.SMALL)
+        leaves, structure = jax.tree_util.tree_flatten(((), parcel))
         effort = _QUICK if self.device.platform == "cpu" else None
         compiled = kernel(function, tuple(static.items()), structure, effort, 0)
         with jax.default_device(self.device):

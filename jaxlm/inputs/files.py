@@ -23,8 +23,8 @@ class Files:
         self._dataset, self._columns = dataset, list(columns)
         self._stamps = _stamps(dataset)
         # Arrow has no public way to the files of a filtered dataset, nor to its filter.
-        self._fragments = list(dataset._get_fragments(filter := dataset._scan_options.get("filter")))
-        self._view = {"schema": dataset.schema, "filter": filter}
+        self._view = {"schema": dataset.schema, "filter": dataset._scan_options.get("filter")}
+        self._fragments = list(dataset._get_fragments(self._view["filter"]))
         self._compare_columns()
         self.length = 0
         for fragment in self._fragments:
@@ -34,16 +34,12 @@ class Files:
     def batches(self) -> Iterator[tuple[Any, str]]:
         """Each batch of rows, and where it is from."""
         self._check_unchanged()
-        kept = "" if self._view["filter"] is None else " as filtered"
         for fragment in self._fragments:
-            first = 0
+            first, name = 0, _name(fragment) + " as filtered" * (self._view["filter"] is not None)
             with _reading(fragment):
                 for batch in self._scan(fragment):
                     if len(batch):
-                        yield (
-                            batch,
-                            f"{_name(fragment)}{kept}" + f", counting from its row {first:,}" * (first > 0),
-                        )
+                        yield batch, name + f", counting from its row {first:,}" * (first > 0)
                     first += len(batch)
         self._check_unchanged()
 

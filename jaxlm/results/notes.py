@@ -1,12 +1,14 @@
 """What a summary says of a fit that is out of the ordinary, and what to do about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from jaxlm.inference import Solution
 from jaxlm.results.report import listed, number
 from jaxlm.solvers import Status
+from jaxlm.tables import Encoder
+from jaxlm.tables.text import look_alikes
 
 _MOST_ALIASES = 8
 _FAILURES = {
@@ -39,6 +41,14 @@ def notes(solution: Solution) -> Iterator[str]:
         yield "The counts show no overdispersion, so this is the Poisson fit."
     if status in _FAILURES:
         yield _FAILURES[status]
+
+
+def spellings(encoders: Mapping[str, Encoder]) -> Iterator[str]:
+    """Levels that may be one: "east" and "East" usually are, and the genotypes "AA" and "aa" are not."""
+    codings = {label: coding for encoder in encoders.values() for label, coding in encoder.codings.items()}
+    for label, coding in codings.items():
+        if alike := [" and ".join(map(repr, labels)) for labels in look_alikes(coding.levels or ())]:
+            yield f"Levels of {label} look alike: {listed(alike)}. If they are one, recode them."
 
 
 def _aliases(null: np.ndarray, coef: np.ndarray, names: np.ndarray) -> Iterator[str]:

@@ -11,7 +11,7 @@ from jaxlm.inference.refits import reached
 from jaxlm.inference.rowwise import apply_link
 from jaxlm.results.base import Base
 from jaxlm.results.members import STATUS
-from jaxlm.results.notes import notes
+from jaxlm.results.notes import notes, spellings
 from jaxlm.results.report import Report, aligned, counted, listed, number, probability, statistic
 
 _MOST_TERMS = 20  # in a digest
@@ -81,7 +81,7 @@ def _single(fit: Base) -> Report:
     table = [["", "Estimate", "Std. error", letter, f"P(>|{letter}|)"], *zip(*columns, strict=True)]
     (key,) = _keys(fit, np.zeros(1, int))
     heading = _heading(fit) + [f"Problem: {key.removeprefix('problem=')}"] * bool(key)
-    statistics, remarks = [_rows(solution)], list(notes(solution))
+    statistics, remarks = [_rows(solution)], [*notes(solution), *spellings(fit._origin.encoders)]
     try:
         statistics += _statistics(solution)
     except ValueError as error:  # the estimates can be shown even if the caller has changed the data
@@ -162,7 +162,9 @@ def _digest(fit: Base) -> Report:
         low, high = np.nanmin(estimates.nobs), np.nanmax(estimates.nobs)
         statistics.insert(0, f"Rows in each: {number(low)}{f' to {number(high)}' * bool(high > low)}")
     remarks = [f"Not shown: {counted(width - len(shown), 'coefficient')}."] * (width > len(shown))
-    return Report(heading, table, statistics, [*remarks, *_batch_notes(fit)])
+    return Report(
+        heading, table, statistics, [*remarks, *_batch_notes(fit), *spellings(fit._origin.encoders)]
+    )
 
 
 def _range(solution: Solution, j: int) -> list[float]:

@@ -1,8 +1,11 @@
-"""Tell a factor from numbers or dates that were read as text."""
+"""Text as people type it: numbers and dates in disguise, and labels that are spelt in two ways."""
 
 import re
-from collections.abc import Collection
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from itertools import islice
+from typing import Any
 
 NUMBER = re.compile(r"[(+\-−]?\s*[$€£¥]?\s*[+\-−]?[.,]?\d[\d.,'’_\s]*([eE][+-]?\d+)?\s*[%$€£¥]?\)?")
 DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4})([ T]\d\d?:.*)?")
@@ -30,6 +33,15 @@ def check_is_factor(name: str, typed: Collection[str]) -> None:
             f"{name!r} looks like dates that were read as text, such as {dates[0]!r}. "
             f"Convert the column to dates, or write C({quoted(name)}) if a factor is meant."
         )
+
+
+def look_alikes(levels: Iterable[Any]) -> list[list[str]]:
+    """The sets of labels that differ only in case, width, spacing or a last full stop."""
+    found = defaultdict[str, list[str]](list)
+    for level in levels:
+        if isinstance(level, str):
+            found[" ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())].append(level)
+    return [labels for labels in found.values() if len(labels) > 1]
 
 
 def not_numbers(name: str, typed: Collection[str]) -> ValueError:
