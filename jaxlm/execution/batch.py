@@ -142,8 +142,8 @@ class Batch:
         """Quick where a slower program would be done before a faster one is compiled."""
         if self.level is not None:
             return self.level
-        # With one predictor little of the time is in compiled loops. Groups compile once for each length.
-        simple = self.pads_rows and len(self.objective.designs) == 1
+        # With one predictor or many columns, libraries do most of the work. Groups compile for each length.
+        simple = self.pads_rows and (len(self.objective.designs) == 1 or self.objective.width > 40)
         short = simple and bool(self.groups or self.problems * self.length <= chunks.SMALL)
         return Level.QUICK if short or self.is_small else Level.FULL
 

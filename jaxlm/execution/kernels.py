@@ -1,7 +1,7 @@
 """Compiles a function of one problem for a chunk of them."""
 
 from collections.abc import Callable
-from enum import IntEnum
+from enum import Enum, auto
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -15,12 +15,12 @@ from jaxlm.objectives import Objective, Regression
 _SERIAL = {"xla_cpu_multi_thread_eigen": False, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
-class Level(IntEnum):
-    """LLVM's level of optimization. Each compiles in half the time of the next, but runs up to 4× as long."""
+class Level(Enum):
+    """How hard to compile. Each takes half as long as the next, and its program runs up to 4× as long."""
 
-    NONE = 0
-    QUICK = 1
-    FULL = 3
+    NONE = auto()
+    QUICK = auto()
+    FULL = auto()
 
 
 class Effort(NamedTuple):
@@ -31,12 +31,12 @@ class Effort(NamedTuple):
     piece: int | None = None  # how many problems to work on at once, if not the whole chunk
 
     def options(self) -> dict[str, Any]:
-        wanted: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} | (_SERIAL if self.serial else {})
-        if self.level < Level.FULL:
-            wanted |= {
-                "xla_backend_optimization_level": self.level.value,
-                "xla_cpu_use_fusion_emitters": False,
-            }
+        wanted: dict[str, Any] = {
+            "xla_cpu_prefer_vector_width": 512,
+            "xla_backend_optimization_level": int(self.level != Level.NONE),  # above 1 nothing runs faster
+            "xla_cpu_use_fusion_emitters": self.level == Level.FULL,
+            **(_SERIAL if self.serial else {}),
+        }
         return {name: value for name, value in wanted.items() if _is_known(name, value)}
 
 

@@ -33,12 +33,12 @@ def dot(left: Array, right: Array) -> Array:
 
 
 def times(symmetric: Array, vector: Array) -> Array:
-    if symmetric.ndim == 2 or not _is_small(symmetric):
+    if symmetric.ndim == 2 or not is_small(symmetric):
         return dot(symmetric, vector[:, None])
     return reduce(jnp.add, map(jnp.multiply, symmetric, vector))  # written out, it is ten times as fast
 
 
-def _is_small(matrix: Array) -> bool:
+def is_small(matrix: Array) -> bool:
     """Whether a batch of these is best worked on by hand. The work grows as size³."""
     return len(matrix) <= (20 if jax.default_backend() == "cpu" else 12)
 
@@ -51,7 +51,7 @@ def _routine(alone: Routine, among_many: Routine, small: Routine | None) -> Rout
         matrix = operands[0]
         if matrix.ndim == 2:
             return alone(*operands)
-        if small is not None and _is_small(matrix):
+        if small is not None and is_small(matrix):
             return small(*operands)
         return _in_groups(among_many, operands)
 

@@ -26,19 +26,24 @@ def damped_step(information: Array, score: Array, metric: Array, radius: Array, 
 
     This is Moré and Sorensen's safeguarded search. It costs nothing where it is not `needed`.
     """
+    if score.ndim > 1 and not linalg.is_small(information) and jax.default_backend() == "cpu":
+        # Large matrices are factored one at a time anyway, so only those that need it pay.
+        problems = [jnp.moveaxis(a, -1, 0) for a in (information, score, metric, radius, needed)]
+        return jax.lax.map(lambda one: damped_step(*one), problems).T
     slope = score / metric
 
     def improve(search: _Search) -> _Search:
         scaled = information / (metric[:, None] * metric[None, :])
-        inverse = linalg.inverse(scaled + search.damping * linalg.identity_like(scaled))
-        step = linalg.times(inverse, slope)
+        damped = scaled + search.damping * linalg.identity_like(scaled)
+        step, pivots = linalg.solve(damped, slope)
+        step = jnp.where(jnp.all(pivots > 0, axis=0), step, jnp.nan)
         size = length(step)
         short = size < radius  # false too where the matrix is not definite
         low, high = (
             jnp.where(short, search.low, search.damping),
             jnp.where(short, search.damping, search.high),
         )
-        damping = search.damping + size**2 / linalg.dot(step, linalg.times(inverse, step)) * (
+        damping = search.damping + size**2 / linalg.dot(step, linalg.solve(damped, step)[0]) * (
             size / radius - 1
         )
         between = jnp.maximum(jnp.sqrt(low * high), 1e-3 * high)

@@ -87,3 +87,11 @@ def test_a_batch_by_the_algebra_of_a_gpu(rng, monkeypatch, x64):
     jax.clear_caches()
     assert_allclose(found.coef, expected.coef, rtol=1e-9)
     assert_allclose(found.cov, expected.cov, rtol=1e-8)
+
+
+def test_a_wide_batch_that_needs_damping_equals_its_single_fits(rng):
+    X = design(rng, 200, 24)
+    Y = X @ rng.normal(size=24) + rng.standard_t(3, (3, 200))
+    start = {"sigma": np.array([1e-2, 1, 50]), "df": 3}
+    singles = [jaxlm.fit_arrays(X, y, family="student_t") for y in Y]
+    assert_same(jaxlm.fit_arrays(X, Y, family="student_t", start=start), singles, rtol=1e-6)
