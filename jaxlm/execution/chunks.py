@@ -13,7 +13,7 @@ from jaxlm.objectives import Objective, Regression
 SMALL = 2**17  # entries of data; a smaller job is padded freely and compiled cheaply
 _CPU_CHUNK = 2**18  # entries in a chunk's working set, so that it stays in the cache
 _CPU_BLOCK = 2**19  # likewise for a block of one problem's rows
-_CPU_PIECE = 2**15  # and for a piece of either, which costs no call from Python
+_CPU_PIECE = 2**14  # and for a piece of either, which costs no call from Python
 
 
 def row_entries(model: Regression) -> int:
@@ -57,7 +57,7 @@ def lanes(objective: Objective, rows: int, problems: int, device: Any, grouped: 
 def piece_lanes(objective: Objective, rows: int, grouped: bool) -> int | None:
     """How many of a chunk's problems a CPU works on at once, where that is not all."""
     light = not grouped and isinstance(objective, Regression) and objective.shares_information
-    return bucket(_CPU_PIECE // (2 * rows), 1) if light and rows <= 512 and objective.width <= 32 else None
+    return bucket(_CPU_PIECE // rows, 1) if light and rows <= 512 and objective.width <= 32 else None
 
 
 def block_rows(model: Regression, device: Any) -> int:

@@ -12,7 +12,7 @@ from jaxlm.designs import Columnar, Dense
 from jaxlm.execution import chunks
 from jaxlm.execution.arrays import bucket, to_host
 from jaxlm.execution.batch import Batch
-from jaxlm.execution.kernels import in_pieces
+from jaxlm.execution.kernels import Level, in_pieces
 from jaxlm.execution.packing import Chunk
 from jaxlm.execution.processes import from_all
 from jaxlm.execution.progress import Progress, tracked
@@ -43,7 +43,8 @@ class Block(NamedTuple):
     def run(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         """As `Batch.map`, on this thread and padded to one of a few lengths."""
         chunk = Chunk(np.arange(1), 1, self.padded, slice(0, self.length))
-        ((_, found),) = Batch(self.model, 1, self.device).run(function, arguments, static, [chunk])
+        batch = Batch(self.model, 1, self.device, level=Level.FULL if self.length > 2**15 else None)
+        ((_, found),) = batch.run(function, arguments, static, [chunk])
         return found.opened()
 
     def picked(self, rows: np.ndarray) -> Regression:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, pairwise
 from typing import Any
 
 # Smaller batches leave Python's share too large, and larger ones cost memory.
@@ -49,10 +50,11 @@ class Files:
         rows = min(_BATCH_ROWS, 2 ** (_BATCH_ENTRIES // max(1, len(self._columns))).bit_length() // 2)
         # Arrow reads ahead of a slow consumer without bound, unless it is given one row group at a time.
         splits = isinstance(fragment, ds.ParquetFileFragment)
-        for part in fragment.split_by_row_group(**self._view) if splits else [fragment]:
-            yield from part.to_batches(
-                columns=self._columns, batch_size=rows, fragment_readahead=1, **self._view
-            )
+        parts = fragment.split_by_row_group(**self._view) if splits else [fragment]
+        how = {"columns": self._columns, "batch_size": rows, "fragment_readahead": 1, **self._view}
+        scans = (part.scanner(**how).scan_batches() for part in parts)
+        for scan, _ in pairwise(chain(scans, [()])):  # which begins the next one meanwhile
+            yield from (tagged.record_batch for tagged in scan)
 
     def _compare_columns(self) -> None:
         """Arrow would read an absent column as missing values, and cast one of another type."""
