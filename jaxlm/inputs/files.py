@@ -46,15 +46,30 @@ class Files:
 
     def _scan(self, fragment: Any) -> Iterator[Any]:
         import pyarrow.dataset as ds
+        import pyarrow.parquet as pq
 
         rows = min(_BATCH_ROWS, 2 ** (_BATCH_ENTRIES // max(1, len(self._columns))).bit_length() // 2)
-        # Arrow reads ahead of a slow consumer without bound, unless it is given one row group at a time.
-        splits = isinstance(fragment, ds.ParquetFileFragment)
-        parts = fragment.split_by_row_group(**self._view) if splits else [fragment]
+        is_parquet = isinstance(fragment, ds.ParquetFileFragment)
+        groups = fragment.row_groups if is_parquet else ()
+        is_long = any(group.num_rows > 2 * rows for group in groups)
+        if is_long and self._is_as_stored(fragment):  # a scanner would hold whole row groups
+            with fragment.open() as source:
+                file = pq.ParquetFile(source, buffer_size=2**16, pre_buffer=False)
+                yield from file.iter_batches(rows, [group.id for group in groups], self._columns)
+            return
+        # It also reads ahead of a slow consumer without bound, unless it is given one row group at a time.
+        parts = fragment.split_by_row_group(**self._view) if is_parquet else [fragment]
         how = {"columns": self._columns, "batch_size": rows, "fragment_readahead": 1, **self._view}
-        scans = (part.scanner(**how).scan_batches() for part in parts)
-        for scan, _ in pairwise(chain(scans, [()])):  # which begins the next one meanwhile
-            yield from (tagged.record_batch for tagged in scan)
+        scans: Any = (part.scanner(**how).scan_batches() for part in parts)
+        if not is_long:  # then the next can begin meanwhile
+            scans = (scan for scan, _ in pairwise(chain(scans, [None])))
+        yield from (tagged.record_batch for scan in scans for tagged in scan)
+
+    def _is_as_stored(self, fragment: Any) -> bool:
+        """Whether the dataset shows the file's columns unfiltered, and in their own types."""
+        stored = {field.name: field.type for field in fragment.metadata.schema.to_arrow_schema()}
+        same = all(stored.get(name) == self._dataset.schema.field(name).type for name in self._columns)
+        return same and self._view["filter"] is None
 
     def _compare_columns(self) -> None:
         """Arrow would read an absent column as missing values, and cast one of another type."""

@@ -195,3 +195,10 @@ def test_wide_files_in_large_row_groups_give_the_exact_information(rng, tmp_path
         mean = np.exp(X @ fit.coef)
         assert_allclose((y - mean) @ X, 0, atol=1e-9)
         assert_allclose(fit.se, np.sqrt(np.diag(np.linalg.inv(X.T * mean @ X))), rtol=1e-10)
+
+
+def test_row_groups_longer_than_a_batch(frame, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxlm.inputs.files._BATCH_ROWS", 256)
+    dataset = written(frame, tmp_path)
+    both("y ~ x + g", frame, dataset)
+    both("y ~ x + g", frame[frame.x > 0], dataset.filter(ds.field("x") > 0))
