@@ -32,6 +32,7 @@ def parquet(scale: float) -> Workload:
     import pyarrow.dataset as ds
 
     from jaxlm.execution.streams import Stream
+    from jaxlm.inputs.files import Files
 
     rows, folder = scaled(50_000_000, scale), tempfile.mkdtemp()  # removed with the process's own folder
     write(Path(folder), rows)
@@ -47,6 +48,12 @@ def parquet(scale: float) -> Workload:
             for _ in dataset.to_batches(**settings):
                 pass
 
+    def read_as_the_fit() -> None:
+        files = Files(dataset, dataset.schema.names)
+        for _ in passes:
+            for _ in files.batches():
+                pass
+
     def in_memory():
         table = dataset.to_table()
         return lambda: answer(jaxlm.fit(FORMULA, table, family="poisson"))
@@ -59,9 +66,10 @@ def parquet(scale: float) -> Workload:
         ),
     }
     peers = [
-        Peer("only reading, as often", lambda scan=scan: scan, 1 / 3, None, setting=setting, own=True)
+        Peer("Arrow's fastest scan, as often", lambda scan=scan: scan, 1 / 3, None, setting=setting, own=True)
         for setting, scan in scans.items()
     ]
+    peers.append(Peer("its own passes, only reading", lambda: read_as_the_fit, 1 / 3, None, own=True))
     if rows <= 5_000_000:
         peers.append(Peer("jaxlm in memory", in_memory, tolerance=1e-9, own=True))
     return Workload(
