@@ -99,7 +99,7 @@ class Case:
         rows = self.suspects * model.rows.count.shape[1]
         if len(model.rows.offsets) > 1 and rows > _FEW_ROWS and not model.designs:  # short, and run often
             return Level.FULL
-        if len(model.designs) > 1 and rows <= chunks.SMALL // 2:
+        if len(model.designs) > 1 and rows <= _FEW_ROWS:
             return Level.NONE
         return Level.QUICK if rows <= 2 * chunks.SMALL else Level.FULL
 
