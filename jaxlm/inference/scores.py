@@ -79,18 +79,25 @@ def clustered(model: Objective, point: Array, labels: Any, clusters: int) -> tup
 
 
 def autocorrelated(model: Objective, point: Array, labels: Any, lags: int) -> Array:
-    """Newey and West's sum, over the usable rows in the order of their labels."""
+    """Return Newey and West's sum over the times that have a usable row, each with its rows' total score.
+
+    Where times are tied, as in a panel, this is Driscoll and Kraay's estimator.
+    """
     scores = Scores.of(model, point, labels)
-    order = jnp.argsort(jnp.where(scores.usable, scores.labels, jnp.inf), stable=True)
-    places = jnp.argsort(order)
+    times = jnp.where(scores.usable, scores.labels, jnp.inf)
+    order = jnp.argsort(times)
+    rising = times[order]
+    ranks = jnp.cumsum(rising != jnp.concatenate([rising[:1], rising[:-1]]))
+    places = jnp.zeros_like(ranks).at[order].set(ranks)
 
     def moving_sum(rows: Array) -> Array:
         running = jnp.cumsum(jnp.pad(rows, (1, 0)))
         return running[lags + 1 :] - running[: -lags - 1]
 
     def smoothed(rows: Array) -> Array:
+        totals = jax.ops.segment_sum(rows, places, len(rows))
         # Bartlett's triangle is a box convolved with itself, so the cost does not grow with `lags`.
-        return moving_sum(moving_sum(jnp.pad(rows[order], lags)))[places] / (lags + 1)
+        return moving_sum(moving_sum(jnp.pad(totals, lags)))[places] / (lags + 1)
 
     meat = scores.map_columns(lambda column: scores.transposed(smoothed(column)))
     return (meat + meat.T) / 2

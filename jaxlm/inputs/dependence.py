@@ -12,6 +12,7 @@ from jaxlm.inference.context import Whitening
 from jaxlm.inputs.arrays import as_numbers
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
+from jaxlm.tables.options import as_labels
 from jaxlm.tables.readers import library, read_column
 
 
@@ -26,7 +27,7 @@ def read_labels(options: Options, rows: int) -> dict[str, np.ndarray]:
             raise ValueError(
                 f"{name} has the shape {shape}, but needs one label for each of the {rows} rows."
             )
-        found[name] = read_column(given, name).labels().compact().codes
+        found[name] = as_labels(read_column(given, name), name).codes
     return found
 
 

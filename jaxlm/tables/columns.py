@@ -45,6 +45,7 @@ class Labels:
     levels: NDArray[Any]
     declared: bool = False  # the order of the levels is the user's, not the sorted one
     typed: tuple[str, ...] = ()  # plain text as it was typed, which may be numbers in disguise
+    ordered: bool = False  # the declared order is a ranking, as in an ordered categorical
     contrasts: Any = None  # these two are set by `C()`
     order: tuple[Any, ...] | None = None
 

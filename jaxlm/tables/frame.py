@@ -17,7 +17,7 @@ from .expression import Value, learn_from
 from .groups import Groups
 from .matrix import Matrix
 from .model import LEFT, Encoders, bind
-from .options import describe, read_option, read_options
+from .options import as_labels, describe, read_option, read_options
 from .readers import library
 from .response import Response, any_present, read_labelled
 from .rows import named_columns, no_usable_rows, usable_rows
@@ -98,7 +98,7 @@ def read_frame(
         key: encoder.build(table, values[key], Checker(usable, invalid))
         for key, encoder in encoders.predictors.items()
     }
-    coded = {what: c.labels().compact() for what, c in labels.items() if isinstance(c, Column)}
+    coded = {what: as_labels(c, what) for what, c in labels.items() if isinstance(c, Column)}
     return Frame(
         responses=array,
         response_names=names,

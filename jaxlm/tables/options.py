@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .checks import Checker
-from .columns import Column
+from .columns import Column, Labels, Numbers
 from .readers import library, read_column
 from .table import Table, has_rows
 
@@ -33,6 +33,20 @@ def read_options(table: Table, options: Mapping[str, Any] | None) -> dict[str, A
 
 def describe(what: str, column: Column) -> str:
     return what if column.name == what else f"{what} (column {column.name!r})"
+
+
+def as_labels(column: Column, what: str) -> Labels:
+    """Return the labels that occur in a `cluster` or `time` option. Times are numbered in their order."""
+    labels = column.labels()
+    if what == "time" and isinstance(column, Labels) and not column.ordered and len(column.levels):
+        if column.levels.dtype.kind == "O":
+            raise ValueError(
+                f"{describe(what, column)} is text, such as {column.levels[0]!r}, whose order in time is "
+                "unknown. Convert it to dates or numbers, or to an ordered categorical."
+            )
+        # The categories of an unordered categorical may be listed in any order.
+        labels = Numbers(column.name, column.levels[column.codes], column.missing).labels()
+    return labels.compact()
 
 
 def read_numbers(table: Any, column_or_array: Any, what: str) -> Any:

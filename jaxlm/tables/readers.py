@@ -57,7 +57,7 @@ def _from_pandas(series: Any, name: str) -> Column:
     if isinstance(dtype, np.dtype):
         return _from_numpy(np.asarray(array), name)
     if isinstance(dtype, pd.CategoricalDtype):
-        return _declared(array.codes, read_column(dtype.categories, name))
+        return _declared(array.codes, read_column(dtype.categories, name), bool(dtype.ordered))
     if isinstance(dtype, pd.ArrowDtype):
         return _from_arrow(array.__arrow_array__(), name)
     if isinstance(dtype, pd.DatetimeTZDtype):
@@ -81,7 +81,7 @@ def _from_arrow(array: Any, name: str) -> Column:
     if pa.types.is_dictionary(kind):
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
         codes = array.indices.cast(pa.int32()).fill_null(-1).to_numpy()
-        return _declared(codes, _from_arrow(array.dictionary, name))
+        return _declared(codes, _from_arrow(array.dictionary, name), kind.ordered)
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         encoded = pa.chunked_array(array if isinstance(array, pa.ChunkedArray) else [array])
         encoded = encoded.dictionary_encode().combine_chunks()
@@ -99,7 +99,7 @@ def _from_polars(series: Any, name: str) -> Column:
     dtype = series.dtype
     if dtype == pl.Enum:
         codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return _declared(codes, _from_polars(dtype.categories, name))
+        return _declared(codes, _from_polars(dtype.categories, name), ordered=True)
     if dtype in (pl.String, pl.Categorical):  # only an Enum declares an order
         distinct = series.unique(maintain_order=True).drop_nulls().cast(pl.String).to_list()
         codes = series.cast(pl.String).cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
@@ -142,9 +142,10 @@ def _text(name: str, codes: NDArray[Any], typed: list[str]) -> Labels:
     return Labels(name, recode.take(codes), np.array(list(index), object), typed=tuple(typed))
 
 
-def _declared(codes: NDArray[Any], categories: Column) -> Labels:
+def _declared(codes: NDArray[Any], categories: Column, ordered: bool) -> Labels:
     """Levels in the order of `categories`, some of which may have merged or gone as blanks."""
     labels = categories.labels()
     order = np.array(list(dict.fromkeys(labels.codes[~labels.missing].tolist())), int)
     recode = np.append(labels.spread(np.argsort(order), -1), -1).astype(np.int32)
-    return replace(labels, codes=recode.take(codes), levels=labels.levels[order], declared=True, typed=())
+    codes, levels = recode.take(codes), labels.levels[order]
+    return replace(labels, codes=codes, levels=levels, declared=True, ordered=ordered, typed=())
