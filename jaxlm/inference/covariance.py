@@ -15,12 +15,15 @@ if TYPE_CHECKING:
 
 _ONE = np.ones(1)
 _MOST_SUMMED = 2**13  # clusters; with more, the totals of a block of rows would outweigh the block
+_NEGLIGIBLE = 1e-9  # as a share of a variance
 
 
 class Covariance(NamedTuple):
     matrix: np.ndarray  # which problems may share
     scale: np.ndarray
     clusters: np.ndarray | None = None  # their number, in the way that has fewest
+    # The coefficients that rest on one row or cluster. `matrix` is right only for what involves none of them.
+    lost: np.ndarray | None = None
 
 
 def covariance(solution: "Solution") -> Covariance:
@@ -36,11 +39,8 @@ def _expected(solution: "Solution") -> Covariance:
     return Covariance(information.bread(solution), solution.dispersion)
 
 
-def _meat(solution: "Solution", power: int = 0) -> np.ndarray:
-    inverse, expected = (
-        (information.first_inverse(solution), solution.has_expected) if power else (None, False)
-    )
-    return solution.data.sum(scores.independent, inverse, power=power, expected=expected)
+def _meat(solution: "Solution") -> np.ndarray:
+    return solution.data.sum(scores.independent, None, power=0, expected=False)[0]
 
 
 def _opg(solution: "Solution") -> Covariance:
@@ -53,9 +53,25 @@ def _sandwich(solution: "Solution", meat: np.ndarray) -> np.ndarray:
     return bread @ np.where(free[:, :, None] & free[:, None, :], meat, 0) @ bread
 
 
-def _heteroscedastic(solution: "Solution", power: int = 0, corrected: bool = False) -> Covariance:
+def _heteroscedastic(solution: "Solution", corrected: bool = False) -> Covariance:
     scale = solution.per_df(solution.estimates.nobs) if corrected else _ONE
-    return Covariance(_sandwich(solution, _meat(solution, power)), scale)
+    return Covariance(_sandwich(solution, _meat(solution)), scale)
+
+
+def _leveraged(solution: "Solution", power: int) -> Covariance:
+    """Return HC2 or HC3. A row of leverage 1 has no residual to tell its variance, so what it moves is lost."""
+    data, inverse, expected = solution.data, information.first_inverse(solution), solution.has_expected
+    meat, exact_rows = data.sum(scores.independent, inverse, power=power, expected=expected)
+    lost = None
+    if exact_rows.any():
+        theirs = inverse @ data.sum(scores.exactly_fitted, inverse, expected=expected) @ inverse
+        further = len(solution.names) - inverse.shape[-1]
+        part, whole = (
+            solution.estimates.variances(np.pad(cov, ((0, 0), (0, further), (0, further))))
+            for cov in (theirs, inverse)
+        )
+        lost = part > _NEGLIGIBLE * whole
+    return Covariance(_sandwich(solution, meat), _ONE, lost=lost)
 
 
 def _labelled(solution: "Solution", labels: np.ndarray) -> tuple[Data, Any]:
@@ -100,8 +116,8 @@ def _clustered(solution: "Solution") -> Covariance:
 
 
 def _jackknife(solution: "Solution") -> Covariance:
-    matrix, clusters = resampling.jackknife(solution)
-    return Covariance(matrix, _ONE, clusters)
+    matrix, clusters, lost = resampling.jackknife(solution)
+    return Covariance(matrix, _ONE, clusters, lost)
 
 
 _KINDS: dict[str, Any] = {
@@ -110,8 +126,8 @@ _KINDS: dict[str, Any] = {
     "opg": _opg,
     "HC0": _heteroscedastic,
     "HC1": partial(_heteroscedastic, corrected=True),
-    "HC2": partial(_heteroscedastic, power=1),
-    "HC3": partial(_heteroscedastic, power=2),
+    "HC2": partial(_leveraged, power=1),
+    "HC3": partial(_leveraged, power=2),
     "HAC": _autocorrelated,
     "jackknife": _jackknife,
 }

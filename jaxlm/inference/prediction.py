@@ -172,6 +172,10 @@ def covariances(new: NewRows) -> np.ndarray:
         for k in lefts:
             for j in rights:
                 out[..., k, j] = np.vecdot(lefts[k], rights[j])
+        for k, design in new.designs.items():
+            if (lost := solution.lost[:, solution.slices[k], None]).any():
+                involved = design.times(lost, tile, np.abs) > 0
+                out[..., k, :] = out[..., :, k] = np.where(involved, np.nan, out[..., k, :])
         return out
 
     return new.tiled(compute, width, count, count) * new.spread(scale)[..., None, None]

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm.execution import Task, estimate
-from jaxlm.execution.arrays import select
+from jaxlm.execution import Estimates, Task, estimate
+from jaxlm.execution.arrays import diagonals, select, take
 from jaxlm.inference import distributions, information, refits, simulation
 from jaxlm.objectives import FreeForm
 
@@ -135,8 +135,11 @@ def percentiles(draws: "Solution", size: int, level: float) -> np.ndarray:
     )
 
 
-def jackknife(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
-    """The covariance of the fits that each leave out one cluster, about their mean, and their number."""
+def jackknife(solution: "Solution") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the covariance of the fits that each leave out one cluster, about their mean.
+
+    It is followed by the number of those fits, and by the coefficients that any of them loses.
+    """
     estimates, task, counts = solution.estimates, refits.again(solution), _counts(solution)
     codes, size, width = solution.data.context.clusters[0], solution.size, len(solution.names)
     count, step = int(codes.max()) + 1, max(2, _ENTRIES // max(counts.size, size * width**2))
@@ -145,21 +148,32 @@ def jackknife(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
     lost = np.zeros((size, width), bool)
     for first in range(0, count, step):
         left_out = np.arange(first, min(first + step, count))[:, None, None]
-        found = estimate(_repeated(task, "count", counts * (codes != left_out)))
+        refit = estimate(_repeated(task, "count", counts * (codes != left_out)))
         shape = (len(left_out), size, -1)
         present = (solution.likelihood is None) | (
-            found.nobs.reshape(shape) < estimates.nobs[:, None] * (1 - 1e-13)
+            refit.nobs.reshape(shape) < estimates.nobs[:, None] * (1 - 1e-13)
         )
         present = np.broadcast_to(present, (len(left_out), size, 1))
-        known = (np.isfinite(found.coef) & refits.reached(found)[:, None]).reshape(shape)
-        moves = np.where(present, found.finite.reshape(shape) - estimates.finite, 0)
+        moves = np.where(present, refit.finite.reshape(shape) - estimates.finite, 0)
         moves = np.nan_to_num(moves if back is None else (back @ moves[..., None])[..., 0])
         clusters += present.sum(axis=(0, 2))
         total += moves.sum(axis=0)
         squares += moves.transpose(1, 2, 0) @ moves.transpose(1, 0, 2)
-        lost |= (present & ~known).any(axis=0)
+        originals = take(estimates, np.tile(np.arange(size), len(left_out)))
+        lost |= (present & _lost(originals, refit).reshape(shape)).any(axis=0)
     g, free = clusters[:, None, None], information.free(solution)
     matrix = (squares - total[:, :, None] * total[:, None, :] / g) * np.where(g > 1, (g - 1) / g, np.nan)
-    # Without some cluster a coefficient may have no estimate, and so there is no jackknife.
-    spoilt = (lost & solution.has_error).any(axis=1)[:, None, None]
-    return np.where(spoilt, np.nan, matrix * (free[:, :, None] & free[:, None, :])), clusters
+    return matrix * (free[:, :, None] & free[:, None, :]), clusters, lost & estimates.counted
+
+
+def _lost(fit: Estimates, refit: Estimates) -> np.ndarray:
+    """Return which coefficients `refit` leaves open, or sends to infinity, in a way that `fit` does not."""
+    lost = ~refits.reached(refit)[:, None] | (np.isfinite(fit.coef) & ~np.isfinite(refit.coef))
+    # A coefficient that is NaN for want of a baseline level still serves predictions, and can be lost too.
+    already = np.zeros((1, lost.shape[1]), bool)
+    for before, after in ((fit.null, refit.null), (fit.unbounded, refit.unbounded)):
+        if before is not None:
+            already = already | (diagonals(before) != 0)
+        if after is not None:
+            lost = lost | ((after != 0) & ~already[:, None, :]).any(axis=2)
+    return lost

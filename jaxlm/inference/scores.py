@@ -46,15 +46,25 @@ class Scores(NamedTuple):
         return jax.lax.map(lambda axis: function(self.times(axis)), jnp.eye(self.width), batch_size=at_once)
 
 
-def independent(model: Objective, point: Array, inverse: Any, power: int, expected: bool) -> Array:
-    """Σ s·sᵀ / (1 − h)^power."""
+def independent(
+    model: Objective, point: Array, inverse: Any, power: int, expected: bool
+) -> tuple[Array, Array]:
+    """Return Σ s·sᵀ / (1 − h)^power, and the number of rows of leverage 1, which are not divided."""
     if not isinstance(model, Regression):
         scores = Scores.of(model, point)
-        return scores.map_columns(scores.transposed)
+        return scores.map_columns(scores.transposed), jnp.zeros(())
     slopes = model.row_terms(model.predictors(point))[1]
-    divisor = (1 - leverages(model, point, inverse, expected)) ** power if power else 1
+    h = leverages(model, point, inverse, expected) if power else jnp.zeros(())
+    divisor = jnp.where(h >= 1, 1, 1 - h) ** power
     products = {(k, j): slopes[k] * slopes[j] / divisor for k in range(len(slopes)) for j in range(k + 1)}
-    return model.information(model.tangents(point), products)
+    return model.information(model.tangents(point), products), model.rows.total(h >= 1)
+
+
+def exactly_fitted(model: Regression, point: Array, inverse: Array, expected: bool) -> Array:
+    """Return the part of the first predictor's information that comes from the rows of leverage 1."""
+    design, rows = model.tangents(point)[0], model.rows
+    exact = rows.usable & (leverages(model, point, inverse, expected) >= 1)
+    return design.gram(jnp.where(exact, 1 / design.quadratic(inverse, rows.count), 0))
 
 
 def cluster_totals(model: Objective, point: Array, labels: Any, clusters: int) -> tuple[Array, Array]:

@@ -24,6 +24,7 @@ _DEVIANCES = ("deviance", "null_deviance", "r2", "adj_r2")
 _KEPT = (
     "dispersion",
     "test_df",
+    "lost",
     "intercept",
     "has_intercept",
     "n_missing",
@@ -72,6 +73,7 @@ class Solution:
         if arrays["is_regression"][0]:
             likelihood = bind(options.family, options.further_columns, np.float64)
         solution = cls(tuple(names), options, estimates, likelihood, tuple(slices), None)
+        vars(solution).update(lost=np.zeros((1, len(names)), bool))  # a file need not have it
         vars(solution).update({name: arrays[name] for name in _KEPT if name in arrays})
         vars(solution).update(
             working_cov=(arrays["matrix"], arrays["scale"]),
@@ -208,7 +210,7 @@ class Solution:
     def has_error(self) -> np.ndarray:
         """Which coefficients have a standard error."""
         estimates = self.estimates
-        known = np.isfinite(estimates.coef)
+        known = np.isfinite(estimates.coef) & ~self.lost
         if np.count_nonzero(estimates.status):  # any that is at a bound has not "converged"
             known &= ~estimates.at_bound & reached(estimates)[:, None]
         return known if estimates.counted.all() else known & estimates.counted
@@ -216,6 +218,12 @@ class Solution:
     @cached_property
     def _covariance(self) -> Covariance:
         return covariance(self)
+
+    @cached_property
+    def lost(self) -> np.ndarray:
+        """Which coefficients the covariance cannot speak for, since they rest on one row or cluster."""
+        lost = self._covariance.lost
+        return np.zeros((1, len(self.names)), bool) if lost is None else lost
 
     @cached_property
     def working_cov(self) -> tuple[np.ndarray, np.ndarray]:

@@ -88,6 +88,7 @@ def of_columns(solution: "Solution", tested: np.ndarray, absent: Any = False) ->
             squares[index] = (found[:, before.sum() :] ** 2).sum(axis=1)
     # A coefficient that is NaN only for want of a baseline still has its place in a joint test.
     lost = (tested & (estimates.at_bound | np.isinf(estimates.coef))).any(axis=1) | ~reached(estimates)
+    lost |= ((tested | absent) & solution.lost).any(axis=1)
     if estimates.unbounded is not None:
         lost |= (tested & estimates.unbounded.any(axis=2)).any(axis=1)
     return _test(solution, np.where(lost, np.nan, squares), tested.sum(axis=1))

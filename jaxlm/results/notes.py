@@ -39,6 +39,13 @@ def notes(solution: Solution) -> Iterator[str]:
         yield "At a boundary: some fitted means are at the edge of their range. Another link may avoid that."
     if status == Status.BOUNDARY and "theta~Intercept" in names[np.isposinf(coef)]:
         yield "The counts show no overdispersion, so this is the Poisson fit."
+    if (lost := solution.lost[0] & np.isfinite(coef)).any() and status not in _FAILURES:
+        cause = (
+            "a refit without one of the clusters has no estimate"
+            if solution.options.cov == "jackknife"
+            else "a row of leverage 1 has no residual to tell its variance"
+        )
+        yield f"No {solution.options.cov} error for {listed(names[lost])}: {cause}."
     if status in _FAILURES:
         yield _FAILURES[status]
 
