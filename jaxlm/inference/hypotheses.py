@@ -60,15 +60,42 @@ class _Parser:
         self.tokens = [quoted or plain for quoted, plain in re.findall(pattern, text)][::-1]
 
     def equations(self) -> list[np.ndarray]:
-        found: list[np.ndarray] = []
-        while not found or self._take(",", ";"):
-            sides = [self._sum()]
-            while self._take("=", "=="):
-                sides.append(self._sum())
-            found += [side - sides[-1] for side in sides[:-1]] or sides
+        forms = self._list()
         if self.tokens:
             raise self._error(f"{self.tokens[-1]!r} was not expected")
-        return found
+        return forms
+
+    def _list(self) -> list[np.ndarray]:
+        forms = self._item()
+        while self._take(",", ";"):
+            forms += self._item()
+        return forms
+
+    def _item(self) -> list[np.ndarray]:
+        if self._opens_list():
+            self._take("(")
+            forms = self._list()
+            self._close()
+            return forms
+        sides = [self._sum()]
+        while self._take("=", "=="):
+            sides.append(self._sum())
+        return [side - sides[-1] for side in sides[:-1]] or sides
+
+    def _opens_list(self) -> bool:
+        """Return whether a bracket comes next that holds equations, and not a part of a sum."""
+        depth = 0
+        for token in reversed(self.tokens):
+            depth += (token == "(") - (token == ")")
+            if depth <= 0:
+                break
+            if token in ("=", "==", ",", ";"):
+                return True
+        return False
+
+    def _close(self) -> None:
+        if not self._take(")"):
+            raise self._error("a bracket is not closed")
 
     def _take(self, *wanted: str) -> str | None:
         return self.tokens.pop() if self.tokens and self.tokens[-1] in wanted else None
@@ -95,8 +122,7 @@ class _Parser:
             return self._factor() * (1 if sign == "+" else -1)
         if self._take("("):
             form = self._sum()
-            if not self._take(")"):
-                raise self._error("a bracket is not closed")
+            self._close()
             return form
         if not self.tokens:
             raise self._error("it ends too soon")
