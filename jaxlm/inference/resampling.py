@@ -1,6 +1,7 @@
 """The bootstrap and the jackknife: one batch of refits, in which only the counts or the responses differ."""
 
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -17,6 +18,19 @@ if TYPE_CHECKING:
     from jaxlm.inference.solution import Solution
 
 _ENTRIES = 2**22  # of the counts that are drawn at once
+_MOST_DRAWS = 10**6
+_MOST_GIB = 16  # that all draws may hold
+
+
+def check_draws(draws: int, each: int) -> None:
+    """Refuse a number of draws that makes no sense, or that is too many where `each` takes so many bytes."""
+    if not isinstance(draws, Integral) or isinstance(draws, bool) or draws < 1:
+        raise ValueError(f"draws must be a positive integer, not {draws!r}.")
+    if draws > (most := min(_MOST_DRAWS, _MOST_GIB * 2**30 // max(each, 1))):
+        raise ValueError(
+            f"draws can be at most {most:,} for this fit: one call makes up to {_MOST_DRAWS:,} draws, "
+            f"which may hold up to {_MOST_GIB} GiB. For more, make several calls with different seeds."
+        )
 
 
 @jax.tree_util.register_dataclass
@@ -71,12 +85,16 @@ def _tallies(rng: np.random.Generator, draws: int, sizes: np.ndarray) -> np.ndar
     return np.bincount(picks.ravel(), minlength=draws * units).reshape(draws, units)
 
 
+def _count_type(counts: np.ndarray) -> np.dtype:
+    plain = np.isin(counts, (0, 1)).all()  # then no row is drawn anywhere near 255 times
+    return np.dtype(np.uint8 if plain else np.float64)
+
+
 def _resampled(
     solution: "Solution", rng: np.random.Generator, draws: int, codes: np.ndarray | None
 ) -> np.ndarray:
     counts = _counts(solution)
-    plain = np.isin(counts, (0, 1)).all()  # then no row is drawn anywhere near 255 times
-    layers = np.zeros((draws, *counts.shape), np.uint8 if plain else np.float64)
+    layers = np.zeros((draws, *counts.shape), _count_type(counts))
     for i, rows in _strata(solution, counts):
         if not rows.size:
             continue
@@ -102,7 +120,12 @@ def bootstrap(solution: "Solution", draws: int, rng: np.random.Generator, method
         raise ValueError("These are resamples already. Bootstrap the fit that they came from.")
     if method == "clusters" and len(options.ways) != 1:
         raise ValueError('To resample clusters, fit with one cluster= column. Or pass method="rows".')
-    task = refits.again(solution)
+    task, counts = refits.again(solution), _counts(solution)
+    rows = counts.size * _count_type(counts).itemsize
+    if method == "model":
+        rows = 8 * counts.shape[1] * (1 if data.batch.groups else solution.size)
+    check_draws(draws, rows + 8 * solution.size * len(solution.names) ** 2)
+    draws = int(draws)  # a narrow NumPy integer would overflow
     if method == "model":
         if options.freq_weights is not None:
             raise ValueError("A bootstrap from the model needs a row for each observation, not freq_weights.")

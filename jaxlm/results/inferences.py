@@ -1,7 +1,7 @@
 """The members of a `Fit` that ask more of it: diagnostics, intervals, tests and resampling."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -150,14 +150,16 @@ class Inferences(Base):
 
         `method` resamples "rows" or "clusters" (the default with `cluster=`), or draws from the "model".
         """
-        refits = resampling.bootstrap(self._solution, _draws(draws), _generator(seed), method)
+        refits = resampling.bootstrap(self._solution, draws, _generator(seed), method)
         warn_of(refits)
-        return self._refitted(refits, (draws, *self.shape))
+        return self._refitted(refits, (int(draws), *self.shape))
 
     @precise()
     def simulate(self, draws: int = 1, seed: Any = 0) -> np.ndarray:
         """New responses from the fitted model, shaped like `fitted` after a first axis of draws."""
-        drawn = diagnostics.simulate(self._solution, _draws(draws), _generator(seed))
+        self._solution.require("simulation", "sample")
+        resampling.check_draws(draws, 8 * math.prod(self._row_shape()))
+        drawn = diagnostics.simulate(self._solution, int(draws), _generator(seed))
         return drawn.reshape(draws, *self._row_shape())
 
     @precise()
@@ -220,12 +222,6 @@ class Inferences(Base):
     def _result(self, title: str, test: Test, terms: tuple[str, ...] = (), **more: np.ndarray) -> TestResult:
         arrays = {name: self._shaped(array) for name, array in (test._asdict() | more).items()}
         return TestResult(title, **arrays, terms=terms, _keys=self._keys(), _kind=self._origin.kind)
-
-
-def _draws(draws: Any) -> int:
-    if not isinstance(draws, Integral) or isinstance(draws, bool) or int(draws) < 1:
-        raise ValueError(f"draws must be a positive integer, not {draws!r}.")
-    return int(draws)
 
 
 def _generator(seed: Any) -> np.random.Generator:
