@@ -16,6 +16,7 @@ _FARTHEST = 1e6  # units; a likelihood that is still high there is taken to stay
 
 def limits(solution: Solution, level: float, columns: np.ndarray) -> np.ndarray:
     """`(problems, columns, 2)`: infinite where the likelihood stays high, and NaN if a refit fails."""
+    ratios.refuse_robust(solution, "A profile")
     step = max(1, _ENTRIES // (2 * len(columns) * len(solution.names) ** 2))
     if solution.size <= step:
         return _limits(solution, level, columns)

@@ -24,6 +24,21 @@ class Term(NamedTuple):
     relatives: np.ndarray  # the columns of the terms that contain it
 
 
+class Ratio(NamedTuple):
+    test: Test
+    lr: np.ndarray | None  # twice the difference of the log-likelihoods; None where Wald's test stands in
+
+
+def refuse_robust(solution: Solution, what: str) -> None:
+    """Refuse a fit whose covariance says that the likelihood is not to be trusted."""
+    if solution.is_robust:
+        option = "cluster=" if solution.options.ways else f"cov={solution.options.cov!r}"
+        raise ValueError(
+            f"{what} trusts the likelihood, and would ignore {option}. Use the Wald test and its limits "
+            "(wald_test, anova, confint), which follow the fit's covariance, or the bootstrap."
+        )
+
+
 def height(solution: Solution, estimates: Estimates) -> np.ndarray:
     """Twice the maximum at a dispersion of 1, less a constant. NaN where it was not reached."""
     twice = -estimates.spread if solution.is_gaussian else 2 * estimates.value
@@ -43,10 +58,20 @@ def statistic(solution: Solution, drop: np.ndarray, index: Any = slice(None)) ->
     return np.where(small, np.expm1(ratio / nobs) * df_resid, ratio)
 
 
-def _test(solution: Solution, upper: np.ndarray, lower: np.ndarray, df: np.ndarray) -> Test:
+def _drop(solution: Solution, upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
+    """Return the fall from one `height` to another, or NaN if it rises, as it cannot between nested fits."""
     rounding = 1e-9 * (np.abs(upper) + solution.dispersion)
-    drop = np.where(upper - lower >= -rounding, np.maximum(upper - lower, 0), np.nan)  # else not nested
-    return Test.of(statistic(solution, drop), df, solution.model_df)
+    return np.where(upper - lower >= -rounding, np.maximum(upper - lower, 0), np.nan)
+
+
+def _twice_the_difference(
+    larger: Solution, smaller: Solution, drop: np.ndarray, index: np.ndarray | slice = slice(None)
+) -> np.ndarray:
+    family = larger.options.family
+    if larger.likelihood is None or not larger.size or (family.has_density and not family.has_dispersion):
+        return drop
+    # Each log-likelihood is at its own fit's dispersion, which `drop` leaves out.
+    return np.where(np.isnan(drop), np.nan, 2 * (larger.loglik - smaller.loglik[index]))
 
 
 def _moments(model: Regression, point: Array) -> Array:
@@ -81,8 +106,10 @@ def _require_same_rows(larger: Solution, smaller: Solution, index: np.ndarray) -
         )
 
 
-def nested(larger: Solution, smaller: Solution, index: np.ndarray) -> Test:
-    """Each problem of `larger` against the problem `index` of `smaller`."""
+def nested(larger: Solution, smaller: Solution, index: np.ndarray) -> Ratio:
+    """Test each problem of `larger` against the problem `index` of `smaller`."""
+    for solution in (larger, smaller):
+        refuse_robust(solution, "lr_test")
     if larger.size:
         _require_same_rows(larger, smaller, index)
     ours, theirs = larger.options, smaller.options
@@ -109,11 +136,13 @@ def nested(larger: Solution, smaller: Solution, index: np.ndarray) -> Test:
     if ours.firth and smaller.names != larger.names:  # both sides need the same penalty
         dropped = ~np.isin(larger.names, smaller.names)
         lower = height(larger, estimate(refits.holding(refits.without_aliased(larger), dropped)))
-    return _test(larger, upper, lower, df)
+    drop = _drop(larger, upper, lower)
+    test = Test.of(statistic(larger, drop), df, larger.model_df)
+    return Ratio(test, _twice_the_difference(larger, smaller, drop, index))
 
 
-def anova(solution: Solution, terms: Sequence[Term]) -> list[Test]:
-    """Type II: each term after all others but those that contain it.
+def anova(solution: Solution, terms: Sequence[Term]) -> list[Ratio]:
+    """Make type II tests: each term after all others but those that contain it.
 
     A robust covariance calls for Wald tests, and in a linear model of full rank they are the same.
     """
@@ -122,24 +151,38 @@ def anova(solution: Solution, terms: Sequence[Term]) -> list[Test]:
     exact = (
         solution.is_linear_model and solution.options.dispersion != "mle" and solution.options.cov != "opg"
     )
-    if solution.is_robust or (exact and plain):
-        return [wald.of_columns(solution, term.columns, term.relatives) for term in terms]
+    if solution.is_robust:
+        return [Ratio(wald.of_columns(solution, term.columns, term.relatives), None) for term in terms]
+    if exact and plain:
+        return [_without_refits(solution, term) for term in terms]
     task = refits.without_aliased(solution) if solution.options.firth else solution.data.task
     if not task.batch.pads_rows:  # it has no start of its own
         task = refits.again(solution)
 
     @cache
-    def without(columns: tuple[bool, ...]) -> tuple[np.ndarray, np.ndarray]:
-        found = (
-            estimate(refits.holding(task, np.array(columns) & ~task.box.held)) if any(columns) else estimates
-        )
-        return height(solution, found), found.counted.sum(axis=1)
+    def without(columns: tuple[bool, ...]) -> Solution:
+        if not any(columns):
+            return solution
+        held = refits.holding(task, np.array(columns) & ~task.box.held)
+        return Solution.of(held, solution.names, solution.options, solution.data.context)
 
-    tests = []
+    ratios = []
     for term in terms:
-        (upper, more), (lower, fewer) = (
-            without(tuple(term.relatives)),
-            without(tuple(term.relatives | term.columns)),
-        )
-        tests.append(_test(solution, upper, lower, more - fewer))
-    return tests
+        larger, smaller = without(tuple(term.relatives)), without(tuple(term.relatives | term.columns))
+        drop = _drop(solution, height(solution, larger.estimates), height(solution, smaller.estimates))
+        df = larger.estimates.counted.sum(axis=1) - smaller.estimates.counted.sum(axis=1)
+        test = Test.of(statistic(solution, drop), df, solution.model_df)
+        ratios.append(Ratio(test, _twice_the_difference(larger, smaller, drop)))
+    return ratios
+
+
+def _without_refits(solution: Solution, term: Term) -> Ratio:
+    """Test a term of a linear model of full rank, whose Wald statistics are its sums of squares."""
+    test = wald.of_columns(solution, term.columns, term.relatives)
+    if not isinstance(solution.options.dispersion, str):
+        return Ratio(test, test.stat)
+    squares = solution.df_resid  # of the residuals, in units of the dispersion
+    if term.relatives.any():
+        above = wald.of_columns(solution, term.relatives)
+        squares = squares + np.where(above.df > 0, above.stat * above.df, 0)
+    return Ratio(test, solution.estimates.nobs * np.log1p(test.stat * test.df / squares))

@@ -1,6 +1,6 @@
 """What every part of a `Fit` builds on: a flat solution, and the shape that the caller knows it by."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any, Self
 
@@ -76,6 +76,14 @@ class Base:
         if len(self.shape) > 1 or not len(places):
             raise KeyError(f"No one problem is named {name!r}. For a coefficient, use fit.params[name].")
         return int(places[0])
+
+    def _positions(self, names: str | Sequence[str] | None, option: str = "names") -> np.ndarray:
+        """Return the places of the coefficients that the caller's `option` names, or of all for None."""
+        known = {name: j for j, name in enumerate(self._solution.names)}
+        wanted = list(known if names is None else [names] if isinstance(names, str) else names)
+        if not wanted or not all(name in known for name in wanted):
+            raise ValueError(f"{option} must be among {', '.join(known)}, not {names!r}.")
+        return np.array([known[name] for name in wanted])
 
     def _shaped(self, values: np.ndarray) -> Any:
         """A copy of a flat array with the batch's axes in place of its first; a scalar if none is left."""

@@ -11,6 +11,7 @@ from jaxlm.inference import distributions
 from jaxlm.tables import make_table
 
 _SHOWN = 20  # rows
+_COLUMNS = ("estimate", "se", "null", "value", "lr", "stat", "df", "df_resid", "pvalue", "low", "high")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,8 +31,17 @@ class TestResult:
     high: Any = None
     value: Any = None  # of Wilks' or Pillai's criterion
     terms: tuple[str, ...] = ()
+    lr: np.ndarray | float | None = None  # twice the difference of the log-likelihoods
+    null: np.ndarray | float | None = None  # what `derived` tests against
     _keys: Mapping[str, np.ndarray] = field(default_factory=dict)
     _kind: str = "pandas"
+
+    @property
+    def stat_name(self) -> str:
+        """The statistic in `stat`: "F" or "χ²", or for `derived` "t" or "z". A batch may have both."""
+        small, limit = ("F", "χ²") if self.null is None else ("t", "z")
+        is_limit = np.isinf(self.df_resid)
+        return limit if is_limit.all() else f"{small} or {limit}" if is_limit.any() else small
 
     def tidy(self, adjust: str | None = None) -> Any:
         """A row for each problem and term.
@@ -44,7 +54,7 @@ class TestResult:
         shape, each = np.shape(self.pvalue), len(self.terms) or 1
         columns = {name: keys.repeat(each) for name, keys in self._keys.items()}
         own = {"term": np.tile(np.array(self.terms, object), math.prod(shape) // each)} if self.terms else {}
-        for name in ("estimate", "se", "value", "stat", "df", "df_resid", "pvalue", "low", "high"):
+        for name in _COLUMNS:
             if (values := getattr(self, name)) is not None and np.shape(values) == shape:
                 own[name] = np.ravel(values)
         if adjust is not None:
@@ -54,10 +64,14 @@ class TestResult:
 
     def __repr__(self) -> str:
         cells = [
-            [name, *(f"{v:.5g}" if isinstance(v, float) else str(v) for v in values[:_SHOWN])]
+            [
+                self.stat_name if name == "stat" else name,
+                *(f"{v:.5g}" if isinstance(v, float) else str(v) for v in values[:_SHOWN]),
+            ]
             for name, values in self._columns().items()
         ]
         aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
         more = np.size(self.pvalue) - _SHOWN
         rest = [f"... and {more:,} more rows, in tidy()"] * (more > 0)
+        rest += ["lr is twice the difference of the log-likelihoods."] * (self.lr is not None)
         return "\n".join([self.title, *map("  ".join, zip(*aligned, strict=True)), *rest])

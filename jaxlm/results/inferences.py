@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlm.execution import precise
 from jaxlm.inference import Test, diagnostics, distributions, linear_model, profile, ratios, resampling, wald
@@ -51,7 +52,10 @@ class Inferences(Base):
         draws: int = 2000,
         seed: Any = 0,
     ) -> np.ndarray:
-        """Limits `(..., names, 2)` by "wald", "profile", or the percentiles of `draws` "bootstrap" refits."""
+        """Return limits `(..., names, 2)` by "wald", "profile", or the percentiles of "bootstrap" `draws`.
+
+        A fit with clusters or a robust covariance has no profile.
+        """
         solution, columns = self._solution, self._positions(names)
         distributions.tail(level)
         if method == "wald":
@@ -85,12 +89,17 @@ class Inferences(Base):
     def f_test(self) -> TestResult:
         """That all of a linear model's coefficients are 0, the intercept aside."""
         if (test := self._solution.f_test) is None:
-            raise ValueError("f_test is for a linear model. Use lr_test with a fit of the intercept alone.")
+            other = "wald_test" if self._solution.is_robust else "lr_test with a fit of the intercept alone"
+            raise ValueError(f"f_test is for a linear model. Use {other}.")
         return self._result("Overall F test", test)
 
     @precise()
     def lr_test(self, smaller: Base) -> TestResult:
-        """Against a nested fit to the same rows: F where a dispersion is estimated, else χ²."""
+        """Test against a nested fit to the same rows. Neither may have clusters or a robust covariance.
+
+        `stat` is F where a dispersion or a further parameter is estimated, and else χ². `lr` is twice
+        the difference of the log-likelihoods.
+        """
         if not isinstance(smaller, Base):
             raise ValueError(f"lr_test takes the fit of a smaller model, not {type(smaller).__name__}.")
         try:
@@ -99,26 +108,34 @@ class Inferences(Base):
             raise ValueError(
                 f"The batches do not match: they are {self.shape} and {smaller.shape}."
             ) from None
-        return self._result(
-            "Likelihood-ratio test", ratios.nested(self._solution, smaller._solution, index.ravel())
-        )
+        test, lr = ratios.nested(self._solution, smaller._solution, index.ravel())
+        return self._result("Likelihood-ratio test", test, lr=lr)
 
     @precise()
     def anova(self) -> TestResult:
-        """Type II tests of each term; without a formula, of each coefficient but an intercept."""
+        """Make type II tests of each term; without a formula, of each coefficient but an intercept.
+
+        They are likelihood ratios, as from `lr_test`, or Wald tests under a robust covariance.
+        """
+
+        def joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+            return np.stack([np.broadcast_to(array, self._solution.size) for array in arrays], axis=1)
+
         terms = self._terms()
-        tests = ratios.anova(self._solution, terms)
-        size = self._solution.size
-        joined = Test(
-            *(np.stack([np.broadcast_to(a, size) for a in arrays], 1) for arrays in zip(*tests, strict=True))
-        )
-        return self._result("Type II tests", joined, tuple(term.name for term in terms))
+        tests, lrs = zip(*ratios.anova(self._solution, terms), strict=True)
+        test, names = Test(*map(joined, zip(*tests, strict=True))), tuple(term.name for term in terms)
+        if self._solution.is_robust:
+            return self._result("Type II Wald tests", test, names)
+        return self._result("Type II tests", test, names, lr=joined(lrs))
 
     @precise()
-    def derived(self, f: Callable[[Any], Any], level: float = 0.95) -> TestResult:
-        """The delta method for `f` of a dict of coefficients, written with jax.numpy.
+    def derived(
+        self, f: Callable[[Any], Any], level: float = 0.95, *, null: ArrayLike | Mapping[str, float] = 0
+    ) -> TestResult:
+        """Apply the delta method to `f`, a function of a dict of coefficients written with jax.numpy.
 
-        `f` returns a number, an array, or a dict of numbers. Each is tested against 0.
+        `f` returns a number, an array, or a dict of numbers. Each is tested against `null`, which is
+        one number for all, or has the form of what `f` returns.
         """
         solution, layout, labels = self._solution, self._origin.layout, list[str]()
 
@@ -139,10 +156,12 @@ class Inferences(Base):
             np.broadcast_to(a.reshape(-1, *[1] * len(own)), se.shape)
             for a in (solution.test_df, solution.test_scale, solution.critical(level))
         )
-        test = Test(estimate / se, df, df, distributions.two_sided(estimate / se * scale, df))
+        nulls = np.broadcast_to(_null_values(null, labels, own), se.shape)
+        stat = (estimate - nulls) / se
+        test = Test(stat, df, df, distributions.two_sided(stat * scale, df))
         terms = tuple(labels or (",".join(map(str, place)) for place in np.ndindex(own) if own))
         low, high = estimate - critical * se, estimate + critical * se
-        return self._result("Delta method", test, terms, estimate=estimate, se=se, low=low, high=high)
+        return self._result("Delta method", test, terms, estimate=estimate, se=se, null=nulls, low=low, high=high)
 
     @precise()
     def bootstrap(self, draws: int = 2000, seed: Any = 0, method: str | None = None) -> Self:
@@ -192,13 +211,6 @@ class Inferences(Base):
     def _per_row(self, rows: np.ndarray) -> np.ndarray:
         return rows.reshape(self._row_shape())
 
-    def _positions(self, names: str | Sequence[str] | None) -> np.ndarray:
-        known = {name: j for j, name in enumerate(self._solution.names)}
-        wanted = list(known if names is None else [names] if isinstance(names, str) else names)
-        if not wanted or not all(name in known for name in wanted):
-            raise ValueError(f"names must be among {', '.join(known)}, not {names!r}.")
-        return np.array([known[name] for name in wanted])
-
     def _terms(self) -> list[ratios.Term]:
         solution, encoders = self._solution, self._origin.encoders
         places, terms = np.arange(len(solution.names)), []
@@ -219,9 +231,29 @@ class Inferences(Base):
             raise ValueError("The model has no term to test but its intercept.")
         return terms
 
-    def _result(self, title: str, test: Test, terms: tuple[str, ...] = (), **more: np.ndarray) -> TestResult:
-        arrays = {name: self._shaped(array) for name, array in (test._asdict() | more).items()}
+    def _result(self, title: str, test: Test, terms: tuple[str, ...] = (), **more: np.ndarray | None) -> TestResult:
+        arrays = {name: self._shaped(a) for name, a in (test._asdict() | more).items() if a is not None}
         return TestResult(title, **arrays, terms=terms, _keys=self._keys(), _kind=self._origin.kind)
+
+
+def _null_values(
+    null: ArrayLike | Mapping[str, float], labels: Sequence[str], shape: tuple[int, ...]
+) -> np.ndarray:
+    """Return the value that each result of `derived` is tested against."""
+    wanted = f"null must be a finite number, or one for each value that the function returns, not {null!r}."
+    given = null
+    if isinstance(null, Mapping):
+        by_label = {str(key): value for key, value in null.items()}
+        if set(by_label) != set(labels):
+            raise ValueError(wanted)
+        given = [by_label[label] for label in labels]
+    try:
+        values = np.broadcast_to(np.asarray(given, float), shape)
+    except (TypeError, ValueError) as error:
+        raise ValueError(wanted) from error
+    if not np.isfinite(values).all():
+        raise ValueError(wanted)
+    return values
 
 
 def _generator(seed: Any) -> np.random.Generator:

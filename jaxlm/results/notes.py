@@ -82,7 +82,8 @@ def _separation(solution: Solution, names: np.ndarray) -> str:
     firth = ", or pass firth=True for finite estimates" * (
         family.name in ("binomial", "poisson") and family.builtin
     )
+    valid = "" if solution.is_robust else ", and lr_test is still valid"
     return (
         f"Separation: the likelihood has no finite maximum in {listed(fates)}. The other estimates are at "
-        f"their limits, and lr_test is still valid. Merge or drop the columns at fault{firth}."
+        f"their limits{valid}. Merge or drop the columns at fault{firth}."
     )

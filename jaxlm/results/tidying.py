@@ -1,5 +1,6 @@
 """A fit as tables: a row for each coefficient, or for each problem."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,23 +25,39 @@ _GLANCE = (
 
 
 class Tidying(Members):
-    def tidy(self, adjust: str | None = None, *, level: float = 0.95) -> Any:
-        """A row for each coefficient of each problem, with its Wald interval from `low` to `high`.
+    def tidy(
+        self,
+        adjust: str | None = None,
+        *,
+        level: float = 0.95,
+        terms: str | Sequence[str] | None = None,
+        exponentiate: bool = False,
+    ) -> Any:
+        """Return a row for each coefficient of each problem, with its Wald interval from `low` to `high`.
+
+        `terms` names the coefficients to keep. `exponentiate` takes exp of `estimate`, `low` and `high`,
+        which gives odds or rate ratios; `se` and the test stay those of the coefficient.
 
         `adjust` ("fdr" or "holm") adds `pvalue_adjusted`: each term's p-values, adjusted across
-        the problems that have one. For a single fit, they are adjusted across its terms.
+        the problems that have one. For a single fit, they are adjusted across the table's terms.
         """
-        solution = self._solution
-        shape = solution.size, len(solution.names)
+        if not isinstance(exponentiate, bool | np.bool_):
+            raise ValueError(f"exponentiate must be True or False, not {exponentiate!r}.")
+        solution, kept = self._solution, slice(None) if terms is None else self._positions(terms, "terms")
+        names = np.array(solution.names, object)[kept]
+        shape = solution.size, len(names)
         with precise():
-            coef, margin = solution.estimates.coef, solution.critical(level)[:, None] * solution.se
-            columns = {"term": np.array(solution.names, object), "estimate": coef, "se": solution.se}
-            columns |= {"stat": solution.stat, "pvalue": solution.pvalue}
+            coef, se, pvalue = solution.estimates.coef[:, kept], solution.se[:, kept], solution.pvalue[:, kept]
+            margin = solution.critical(level)[:, None] * se
+            columns = {"term": names, "estimate": coef, "se": se}
+            columns |= {"stat": solution.stat[:, kept], "pvalue": pvalue}
             if adjust is not None:
                 columns["pvalue_adjusted"] = inference.adjust(
-                    self._shaped(solution.pvalue).reshape(shape if self.shape else -1), adjust
+                    self._shaped(pvalue).reshape(shape if self.shape else -1), adjust
                 )
             columns |= {"low": coef - margin, "high": coef + margin, "status": self._statuses()[:, None]}
+            if exponentiate:
+                columns |= {name: np.exp(columns[name]) for name in ("estimate", "low", "high")}
         return self._table(
             {name: np.broadcast_to(a, shape).flatten() for name, a in columns.items()}, shape[1]
         )
