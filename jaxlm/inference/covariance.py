@@ -59,7 +59,7 @@ def _heteroscedastic(solution: "Solution", corrected: bool = False) -> Covarianc
 
 
 def _leveraged(solution: "Solution", power: int) -> Covariance:
-    """Return HC2 or HC3. A row of leverage 1 has no residual to tell its variance, so what it moves is lost."""
+    """Return HC2 or HC3. A row of leverage 1 has no residual, so the coefficients that it moves are lost."""
     data, inverse, expected = solution.data, information.first_inverse(solution), solution.has_expected
     meat, exact_rows = data.sum(scores.independent, inverse, power=power, expected=expected)
     lost = None

@@ -161,7 +161,9 @@ class Inferences(Base):
         test = Test(stat, df, df, distributions.two_sided(stat * scale, df))
         terms = tuple(labels or (",".join(map(str, place)) for place in np.ndindex(own) if own))
         low, high = estimate - critical * se, estimate + critical * se
-        return self._result("Delta method", test, terms, estimate=estimate, se=se, null=nulls, low=low, high=high)
+        return self._result(
+            "Delta method", test, terms, estimate=estimate, se=se, null=nulls, low=low, high=high
+        )
 
     @precise()
     def bootstrap(self, draws: int = 2000, seed: Any = 0, method: str | None = None) -> Self:
@@ -231,7 +233,9 @@ class Inferences(Base):
             raise ValueError("The model has no term to test but its intercept.")
         return terms
 
-    def _result(self, title: str, test: Test, terms: tuple[str, ...] = (), **more: np.ndarray | None) -> TestResult:
+    def _result(
+        self, title: str, test: Test, terms: tuple[str, ...] = (), **more: np.ndarray | None
+    ) -> TestResult:
         arrays = {name: self._shaped(a) for name, a in (test._asdict() | more).items() if a is not None}
         return TestResult(title, **arrays, terms=terms, _keys=self._keys(), _kind=self._origin.kind)
 

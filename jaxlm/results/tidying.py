@@ -47,7 +47,11 @@ class Tidying(Members):
         names = np.array(solution.names, object)[kept]
         shape = solution.size, len(names)
         with precise():
-            coef, se, pvalue = solution.estimates.coef[:, kept], solution.se[:, kept], solution.pvalue[:, kept]
+            coef, se, pvalue = (
+                solution.estimates.coef[:, kept],
+                solution.se[:, kept],
+                solution.pvalue[:, kept],
+            )
             margin = solution.critical(level)[:, None] * se
             columns = {"term": names, "estimate": coef, "se": se}
             columns |= {"stat": solution.stat[:, kept], "pvalue": pvalue}

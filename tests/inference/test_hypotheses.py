@@ -23,6 +23,8 @@ NAMES = ["x", "x:z", "g[T.a, b]", "I(x - 1)"]
         ("2*x - x:z/4 = 1e1", [[2, -0.25, 0, 0, 10]]),
         ("g[T.a, b] = I(x - 1), -(x + 1) == 2", [[0, 0, 1, -1, 0], [-1, 0, 0, 0, 3]]),
         ("x = `x:z` = 0", [[1, 0, 0, 0, 0], [0, 1, 0, 0, 0]]),
+        ("(x = 1), (I(x - 1))", [[1, 0, 0, 0, 1], [0, 0, 0, 1, 0]]),
+        ("(((x + 1) * 2 = 0; (x:z) = 3))", [[2, 0, 0, 0, -2], [0, 1, 0, 0, 3]]),
     ],
 )
 def test_text_is_parsed(text, expected):
@@ -30,7 +32,21 @@ def test_text_is_parsed(text, expected):
 
 
 @pytest.mark.parametrize(
-    "given", ["", "xx", "x * x:z", "x = ", "(x", "x, 2*x", "1 = 1", "print(x)", [[1, 0]]]
+    "given",
+    [
+        "",
+        "xx",
+        "x * x:z",
+        "x = ",
+        "(x",
+        "(x = 0",
+        "(x = 0) + 1",
+        "x = 0)",
+        "x, 2*x",
+        "1 = 1",
+        "print(x)",
+        [[1, 0]],
+    ],
 )
 def test_bad_hypotheses_are_refused(given):
     with pytest.raises(ValueError, match="hypothesis"):
@@ -65,6 +81,49 @@ def test_likelihood_ratios(table):
     for formula, rows in (("k ~ x", table[1:]), ("w ~ x", table)):
         with pytest.raises(ValueError, match="same rows"):
             larger.lr_test(jaxlm.fit(formula, rows, family="poisson"))
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({}, "F"),
+        ({"dispersion": 2.0}, "χ²"),
+        ({"family": "poisson"}, "χ²"),
+        ({"family": "gamma"}, "F"),
+        ({"family": "quasipoisson"}, "F"),
+    ],
+)
+def test_a_likelihood_ratio_names_its_statistic_and_holds_twice_the_difference(table, options, name):
+    rows = table.assign(k=table.k + 1)
+    full, both, z, x = (jaxlm.fit(f"k ~ {terms}", rows, **options) for terms in ("x * z", "x + z", "z", "x"))
+    expected = 2 * np.array([both.loglik - z.loglik, both.loglik - x.loglik, full.loglik - both.loglik])
+    for test, lr in ((both.lr_test(z), expected[0]), (full.anova(), expected)):
+        assert_allclose(test.lr, lr, rtol=1e-6)
+        assert_allclose(test.tidy().lr, lr, rtol=1e-6)
+        assert {name, f"{expected[0]:.5g}"} <= set(str(test).split())
+
+
+def test_ratios_are_tested_against_one(table):
+    fit = jaxlm.fit("k + w ~ x + z", table, family="poisson")
+    expected = smf.poisson("w ~ x + z", table).fit(disp=0)
+    rows = fit.tidy(terms=["z", "x"], exponentiate=True)
+    assert list(rows.term) == ["z", "x"] * 2
+    want = np.c_[np.exp(expected.params), np.exp(expected.conf_int()), expected.bse, expected.pvalues]
+    assert_allclose(rows[["estimate", "low", "high", "se", "pvalue"]][2:], want[[2, 1]], rtol=1e-7)
+    with pytest.raises(ValueError, match="terms must be among"):
+        fit.tidy(terms=["q"])
+
+    def values(b):
+        return {"ratio": jnp.exp(b["x"]), "slope": b["z"]}
+
+    ratio = np.exp(expected.params.x)
+    stat = [(ratio - 1) / (ratio * expected.bse.x), expected.tvalues.z]
+    for null in ([1, 0], {"slope": 0, "ratio": 1}):
+        assert_allclose(fit.derived(values, null=null).stat[1], stat, rtol=1e-7)
+    assert {"null", "z", "0.125"} <= set(str(fit.derived(values, null=0.125)).split())
+    for null in (np.nan, "one", [1, 2, 3], {"ratio": 1}):
+        with pytest.raises(ValueError, match="null must be"):
+            fit.derived(values, null=null)
 
 
 def test_small_sample_tests_are_exact_for_a_gaussian(table):

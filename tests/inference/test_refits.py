@@ -68,6 +68,17 @@ def test_the_bootstrap_is_seeded_and_puts_its_draws_first(table):
     assert_allclose(fit.confint(0.9, "bootstrap", draws=200, seed=1), expected)
 
 
+def test_absurd_draws_are_refused(table):
+    fit = jaxlm.fit("y ~ x + z", table)
+    for ask in (fit.bootstrap, fit.simulate, lambda draws: fit.confint(method="bootstrap", draws=draws)):
+        with pytest.raises(ValueError, match="at most 1,000,000"):
+            ask(10**12)
+    batch = jaxlm.fit("y + y2 ~ x + z", table)[np.zeros(2048, int)]
+    for ask in (batch.bootstrap, batch.simulate):
+        with pytest.raises(ValueError, match="16 GiB"):
+            ask(10**6)
+
+
 def test_failed_refits_are_counted(table):
     rare = table.assign(k=np.where(table.index < 3, [2, 0, 0] * 20, table.k), x=table.index < 3)
     with pytest.warns(jaxlm.FitWarning, match="Of 12 problems, .* no_finite_mle"):
