@@ -39,13 +39,10 @@ def _expected(solution: "Solution") -> Covariance:
     return Covariance(information.bread(solution), solution.dispersion)
 
 
-def _meat(solution: "Solution") -> np.ndarray:
-    return solution.data.sum(scores.independent, None, power=0, expected=False)[0]
-
-
 def _opg(solution: "Solution") -> Covariance:
     # The scores were taken at a dispersion of 1.
-    return Covariance(matrices.inverse(_meat(solution), information.free(solution)), solution.dispersion**2)
+    meat = solution.data.sum(scores.independent)
+    return Covariance(matrices.inverse(meat, information.free(solution)), solution.dispersion**2)
 
 
 def _sandwich(solution: "Solution", meat: np.ndarray) -> np.ndarray:
@@ -55,16 +52,19 @@ def _sandwich(solution: "Solution", meat: np.ndarray) -> np.ndarray:
 
 def _heteroscedastic(solution: "Solution", corrected: bool = False) -> Covariance:
     scale = solution.per_df(solution.estimates.nobs) if corrected else _ONE
-    return Covariance(_sandwich(solution, _meat(solution)), scale)
+    return Covariance(_sandwich(solution, solution.data.sum(scores.independent)), scale)
 
 
 def _leveraged(solution: "Solution", power: int) -> Covariance:
     """Return HC2 or HC3. A row of leverage 1 has no residual, so the coefficients that it moves are lost."""
     data, inverse, expected = solution.data, information.first_inverse(solution), solution.has_expected
-    meat, exact_rows = data.sum(scores.independent, inverse, power=power, expected=expected)
+    # The dummies of a factor whose baseline is one row are as ill-conditioned as the design is large.
+    entries = np.minimum(solution.estimates.nobs, data.batch.length) * solution.rank
+    hat = scores.Hat(inverse, 1 - np.minimum(1e-14 * entries, 1e-6))
+    meat, exact_rows = data.sum(scores.leveraged, hat, power=power, expected=expected)
     lost = None
     if exact_rows.any():
-        theirs = inverse @ data.sum(scores.exactly_fitted, inverse, expected=expected) @ inverse
+        theirs = inverse @ data.sum(scores.exactly_fitted, hat, expected=expected) @ inverse
         further = len(solution.names) - inverse.shape[-1]
         part, whole = (
             solution.estimates.variances(np.pad(cov, ((0, 0), (0, further), (0, further))))

@@ -16,6 +16,14 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
     return np.where(sound, np.linalg.inv(np.linalg.cholesky(np.where(sound, unit, eye))) / scale, np.nan)
 
 
+def undetermined(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Return which of the `free` coordinates take part in a direction along which `matrix` is singular."""
+    matrix = np.where(free[:, :, None] & free[:, None, :], matrix, np.eye(free.shape[1]))
+    scale = np.sqrt(diagonals(matrix))[:, None, :]
+    spectrum, axes = np.linalg.eigh(np.nan_to_num(matrix / scale / scale.mT))
+    return ((np.abs(axes) > 1e-6) & (spectrum[:, None, :] <= _SINGULAR)).any(axis=2)
+
+
 def inverse(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
     """The inverse of the `free` block, with zeros around it."""
     both = free[:, :, None] & free[:, None, :]

@@ -11,8 +11,10 @@ from jax import Array
 
 from jaxlm.execution import Estimates, Task, estimate
 from jaxlm.execution.arrays import diagonals, select, take
-from jaxlm.inference import distributions, information, refits, simulation
+from jaxlm.inference import distributions, information, matrices, refits, scores, simulation
+from jaxlm.inference.data import Data
 from jaxlm.objectives import FreeForm
+from jaxlm.solvers import Status
 
 if TYPE_CHECKING:
     from jaxlm.inference.solution import Solution
@@ -171,8 +173,8 @@ def jackknife(solution: "Solution") -> tuple[np.ndarray, np.ndarray, np.ndarray]
     lost = np.zeros((size, width), bool)
     for first in range(0, count, step):
         left_out = np.arange(first, min(first + step, count))[:, None, None]
-        refit = estimate(_repeated(task, "count", counts * (codes != left_out)))
-        shape = (len(left_out), size, -1)
+        without = _repeated(task, "count", counts * (codes != left_out))
+        refit, shape = estimate(without), (len(left_out), size, -1)
         present = (solution.likelihood is None) | (
             refit.nobs.reshape(shape) < estimates.nobs[:, None] * (1 - 1e-13)
         )
@@ -183,15 +185,21 @@ def jackknife(solution: "Solution") -> tuple[np.ndarray, np.ndarray, np.ndarray]
         total += moves.sum(axis=0)
         squares += moves.transpose(1, 2, 0) @ moves.transpose(1, 0, 2)
         originals = take(estimates, np.tile(np.arange(size), len(left_out)))
-        lost |= (present & _lost(originals, refit).reshape(shape)).any(axis=0)
+        lost |= (present & _lost(originals, refit, without).reshape(shape)).any(axis=0)
     g, free = clusters[:, None, None], information.free(solution)
     matrix = (squares - total[:, :, None] * total[:, None, :] / g) * np.where(g > 1, (g - 1) / g, np.nan)
     return matrix * (free[:, :, None] & free[:, None, :]), clusters, lost & estimates.counted
 
 
-def _lost(fit: Estimates, refit: Estimates) -> np.ndarray:
+def _lost(fit: Estimates, refit: Estimates, task: Task) -> np.ndarray:
     """Return which coefficients `refit` leaves open, or sends to infinity, in a way that `fit` does not."""
     lost = ~refits.reached(refit)[:, None] | (np.isfinite(fit.coef) & ~np.isfinite(refit.coef))
+    model, flat = task.batch.objective, np.flatnonzero(refit.status == Status.NOT_IDENTIFIED)
+    if flat.size and (isinstance(model, FreeForm) or model.is_curve):
+        # These end at a flat optimum without saying in which direction, but the rows' scores show it.
+        data = Data(task.select(flat), take(fit, flat))
+        loose = matrices.undetermined(data.sum(scores.independent), data.estimates.counted)
+        lost[flat] = loose | ~loose.any(axis=1, keepdims=True)
     # A coefficient that is NaN for want of a baseline level still serves predictions, and can be lost too.
     already = np.zeros((1, lost.shape[1]), bool)
     for before, after in ((fit.null, refit.null), (fit.unbounded, refit.unbounded)):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlm.inference.information import leverages
@@ -46,25 +47,39 @@ class Scores(NamedTuple):
         return jax.lax.map(lambda axis: function(self.times(axis)), jnp.eye(self.width), batch_size=at_once)
 
 
-def independent(
-    model: Objective, point: Array, inverse: Any, power: int, expected: bool
-) -> tuple[Array, Array]:
+class Hat(NamedTuple):
+    """What the rows' leverages are computed from."""
+
+    inverse: Array | np.ndarray  # as from `first_inverse`
+    most: Array | np.ndarray  # the leverage from which on the rest of 1 could be rounding
+
+
+def independent(model: Objective, point: Array) -> Array:
+    """Return Σ s·sᵀ."""
+    if isinstance(model, Regression):
+        return _products(model, point, 1.0)
+    scores = Scores.of(model, point)
+    return scores.map_columns(scores.transposed)
+
+
+def leveraged(model: Regression, point: Array, hat: Hat, power: int, expected: bool) -> tuple[Array, Array]:
     """Return Σ s·sᵀ / (1 − h)^power, and the number of rows of leverage 1, which are not divided."""
-    if not isinstance(model, Regression):
-        scores = Scores.of(model, point)
-        return scores.map_columns(scores.transposed), jnp.zeros(())
-    slopes = model.row_terms(model.predictors(point))[1]
-    h = leverages(model, point, inverse, expected) if power else jnp.zeros(())
-    divisor = jnp.where(h >= 1, 1, 1 - h) ** power
-    products = {(k, j): slopes[k] * slopes[j] / divisor for k in range(len(slopes)) for j in range(k + 1)}
-    return model.information(model.tangents(point), products), model.rows.total(h >= 1)
+    h = leverages(model, point, hat.inverse, expected)
+    exact = h >= hat.most
+    return _products(model, point, jnp.where(exact, 1, 1 - h) ** power), model.rows.total(exact)
 
 
-def exactly_fitted(model: Regression, point: Array, inverse: Array, expected: bool) -> Array:
+def exactly_fitted(model: Regression, point: Array, hat: Hat, expected: bool) -> Array:
     """Return the part of the first predictor's information that comes from the rows of leverage 1."""
     design, rows = model.tangents(point)[0], model.rows
-    exact = rows.usable & (leverages(model, point, inverse, expected) >= 1)
-    return design.gram(jnp.where(exact, 1 / design.quadratic(inverse, rows.count), 0))
+    exact = rows.usable & (leverages(model, point, hat.inverse, expected) >= hat.most)
+    return design.gram(jnp.where(exact, 1 / design.quadratic(jnp.asarray(hat.inverse), rows.count), 0))
+
+
+def _products(model: Regression, point: Array, divisor: Array | float) -> Array:
+    slopes = model.row_terms(model.predictors(point))[1]
+    products = {(k, j): slopes[k] * slopes[j] / divisor for k in range(len(slopes)) for j in range(k + 1)}
+    return model.information(model.tangents(point), products)
 
 
 def cluster_totals(model: Objective, point: Array, labels: Any, clusters: int) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxlm
 from jaxlm import plot
 
+HAC = {"cov": "HAC", "lags": 2}
 MONTHS = np.array(["Jan", "Feb", "Mar", "Apr", "May", "Jun"])
 
 
@@ -28,10 +29,9 @@ def normal(params, data):
     return -((data[1] - data[0] @ params["b"]) ** 2) / 2
 
 
-def by_each_entry(table, time):
-    """Return a function for each entry point, which fits the same plane with HAC errors."""
+def by_each_entry(table, **options):
+    """Return a function for each entry point, which fits the same plane."""
     X, y, start = matrix(table), table.y.to_numpy(), {"b": np.zeros(3)}
-    options = {"cov": "HAC", "lags": 2, "time": time}
     return [
         lambda: jaxlm.fit("y ~ x + z", table, **options),
         lambda: jaxlm.fit_arrays(X, y, **options),
@@ -51,7 +51,7 @@ def jackknife_se(estimates):
 
 def test_hac_adds_up_tied_times(table):
     shuffled = table.sample(frac=1, random_state=0)
-    for fit in by_each_entry(shuffled, shuffled.year):
+    for fit in by_each_entry(shuffled, **HAC, time=shuffled.year):
         assert_allclose(fit().cov, driscoll_kraay(table), rtol=1e-7)
 
 
@@ -70,7 +70,7 @@ def test_hac_refuses_times_without_an_order(table):
         pl.Series(text, dtype=pl.Categorical),
         pa.array(text).dictionary_encode(),
     ):
-        for fit in by_each_entry(table, time):
+        for fit in by_each_entry(table, **HAC, time=time):
             with pytest.raises(ValueError, match=r"time.* is text"):
                 fit()
 
@@ -82,7 +82,7 @@ def test_hac_follows_a_ranking_or_else_the_values(table):
         pl.Series(text, dtype=pl.Enum(MONTHS.tolist())),
         pd.Series(pd.Categorical(table.year, [3, 0, 5, 1, 4, 2])),
     ):
-        for fit in by_each_entry(table, time)[:2]:
+        for fit in by_each_entry(table, **HAC, time=time)[:2]:
             assert_allclose(fit().cov, driscoll_kraay(table), rtol=1e-9)
 
 
@@ -111,6 +111,13 @@ def test_a_baseline_of_one_row_leaves_the_slope_its_error(table):
     assert_allclose(fit.se, [np.nan, np.linalg.norm(moves[1] * (y - mu) / (1 - h)), np.nan], rtol=1e-7)
 
 
+def test_a_leverage_of_one_is_told_from_rounding_in_a_long_table(rng):
+    x, y = rng.normal(size=(2, 20_000))
+    rows = pd.DataFrame({"x": x, "y": y, "g": np.r_[0, rng.integers(1, 40, len(x) - 1)]})
+    se = jaxlm.fit("y ~ x + C(g)", rows, cov="HC3").se
+    assert np.flatnonzero(np.isfinite(se)).tolist() == [1]
+
+
 def test_the_jackknife_keeps_the_slope_beside_cluster_dummies(table):
     slopes = [smf.ols("y ~ x + C(year)", table[table.year != g]).fit().params.x for g in range(6)]
     fit = jaxlm.fit("y ~ x + C(year)", table, cluster="year", cov="jackknife")
@@ -126,6 +133,15 @@ def test_the_jackknife_keeps_predictions_that_need_no_lost_coefficient(table):
     refits = [smf.ols("y ~ x" if g == 1 else "y ~ x + rare", rows[rows.year != g]).fit() for g in range(6)]
     margin = 2.5705818356 * jackknife_se([refit.predict(rows[:1]).item() for refit in refits])  # t(5)
     assert_allclose(np.diff(fit.predict_interval(rows[:2]))[:, 0], [2 * margin, np.nan], rtol=1e-8)
+
+
+def test_a_nonlinear_jackknife_loses_only_what_a_refit_cannot_tell(table):
+    rows = table.assign(z=1.0 * (table.year != 1))  # without year 1, z is the intercept
+    slopes = [
+        smf.ols("y ~ x" if g == 1 else "y ~ x + z", rows[rows.year != g]).fit().params.x for g in range(6)
+    ]
+    for fit in by_each_entry(rows, cov="jackknife", cluster=rows.year):
+        assert_allclose(fit().se, [np.nan, jackknife_se(slopes), np.nan], rtol=1e-6)
 
 
 def test_the_jackknife_survives_an_infinite_theta():
