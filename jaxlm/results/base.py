@@ -16,17 +16,20 @@ _LARGE = 2**16  # bytes
 def member(compute: Callable[[Any], Any]) -> Any:
     """A property of which the caller gets a copy, in the batch's shape. `compute` gives it flat.
 
-    A large copy is made only once, so that `fit.coef[i]` in a loop is not quadratic.
+    A large copy is made only once, so that `fit.coef[i]` in a loop is not quadratic. All callers share
+    it, so it is read-only.
     """
 
     @wraps(compute)
     def get(self: "Base") -> Any:
-        if compute.__name__ in self._kept:
-            return self._kept[compute.__name__]
-        value = self._shaped(compute(self))
-        if value.nbytes > _LARGE:
-            self._kept[compute.__name__] = value
-        return str(value) if isinstance(value, str) else value
+        name = compute.__name__
+        if name not in self._kept:
+            value = self._shaped(compute(self))
+            if value.nbytes <= _LARGE:
+                return str(value) if isinstance(value, str) else value
+            value.flags.writeable = False
+            self._kept[name] = value
+        return self._kept[name].view()  # of its own, since even a read-only array can be given a new shape
 
     return property(get)
 
@@ -87,9 +90,9 @@ class Base:
 
     def _shaped(self, values: np.ndarray) -> Any:
         """A copy of a flat array with the batch's axes in place of its first; a scalar if none is left."""
-        whole = np.empty((self._solution.size, *values.shape[1:]), values.dtype)
-        whole[...] = values
-        return whole.reshape(self.shape + values.shape[1:])[()]
+        whole = np.empty(self.shape + values.shape[1:], values.dtype)
+        whole.reshape(self._solution.size, *values.shape[1:])[...] = values
+        return whole if whole.ndim else whole[()]
 
     def _keys(self) -> dict[str, np.ndarray]:
         """The columns that tell the problems apart, with an entry for each. A single fit has none."""
