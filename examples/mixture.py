@@ -25,6 +25,6 @@ fits = jaxlm.mle(
     start_axes={"share": None, "mean": 0, "sd": None},
     bounds={"share": (0.01, 0.99), "sd": (0.5, None)},
 )
-fit = fits[np.argmax(fits.loglik)]
+fit = fits[np.nanargmax(fits.loglik)]
 
 print(fit)

@@ -182,7 +182,7 @@ def _check_family(options: Options, predictors: Collection[str]) -> None:
         raise ValueError(
             f"To estimate a dispersion, the family {family.name} needs with_(mean=..., variance=...)."
         )
-    if options.firth and not (family.builtin and family.name in ("binomial", "poisson")):
+    if options.firth and not family.allows_firth:
         raise ValueError(f"firth=True is for the binomial and poisson families, not {family.name}.")
 
 

@@ -58,7 +58,10 @@ def diagnostics(fit: Fit, *, axes: Sequence[Axes] | None = None) -> Sequence[Axe
     _single(fit)
     axes = _subplots(ncols=3, figsize=(12, 3.8)) if axes is None else axes
     residuals(fit, ax=axes[0])
-    qq(fit, kind="quantile" if fit._solution.options.family.cdf else "studentized", ax=axes[1])
+    try:
+        qq(fit, ax=axes[1])
+    except ValueError:  # the family has no cdf, or none for these weights
+        qq(fit, kind="studentized", ax=axes[1])
     influence(fit, ax=axes[2])
     return axes
 

@@ -36,6 +36,7 @@ class Estimates(NamedTuple):
     unbounded: Any = None
     direction: Any = None
     depth: Any = None
+    on_edge: Any = None  # which problems are held where a mean is on the edge of its range
 
     @classmethod
     def of(cls, found: Outcome, box: Box, basis: Basis | None = None) -> "Estimates":

@@ -5,17 +5,19 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import digamma, polygamma
 
-from jaxlm.families.definition import Family, family
+from jaxlm.families import sampling
+from jaxlm.families.definition import Family, family, first_parameter
 from jaxlm.families.links import POSITIVE, PROBABILITY
-from jaxlm.families.sampling import HOOKS, tweedie_hooks
 from jaxlm.numerics.logarithm import log1p, reciprocal
 from jaxlm.numerics.special import log_factorial, log_gamma, log_rising, times
 
 _LOG_2PI = math.log(2 * math.pi)
-_MEAN: dict[str, Any] = {"mean": lambda mu: mu, "saturated": "response"}
+_MEAN: dict[str, Any] = {"mean": first_parameter, "saturated": "response"}
 _COUNTS: dict[str, Any] = {**_MEAN, "limits": POSITIVE, "support": lambda y: y >= 0}
 _AMOUNTS: dict[str, Any] = {**_MEAN, "limits": POSITIVE, "support": lambda y: y > 0, "start": lambda y: y}
 
@@ -84,14 +86,42 @@ def student_t(y: Array, mu: Array, log_sigma: Array, df: Array, weights: Array) 
 
 @family(mu="logit", phi="log")
 def beta(y: Array, log_mu: Array, log1m_mu: Array, phi: Array) -> Array:
-    a, b = phi * jnp.exp(log_mu), phi * jnp.exp(log1m_mu)
-    return log_gamma(phi) - log_gamma(a) - log_gamma(b) + (a - 1) * jnp.log(y) + (b - 1) * jnp.log1p(-y)
+    return _log_beta(phi * jnp.exp(log_mu), phi * jnp.exp(log1m_mu), phi, jnp.log(y), jnp.log1p(-y))
+
+
+def _log_beta(a: Array, b: Array, phi: Array, log_y: Array, log1m_y: Array) -> Array:
+    return log_gamma(phi) - log_gamma(a) - log_gamma(b) + (a - 1) * log_y + (b - 1) * log1m_y
+
+
+def _beta_saturated(y: Array, phi: Array) -> Array:
+    """Return the log-density at its best mean, which is not y: there ψ(a) − ψ(b) = logit(y)."""
+    logs = jnp.log(y), jnp.log1p(-y)
+    low, high = jnp.minimum(*logs), jnp.maximum(*logs)  # by symmetry, `a` is the smaller shape
+
+    def improve(_: int, a: Array) -> Array:
+        miss = digamma(a) - digamma(phi - a) - (low - high)
+        return a - miss / (polygamma(1, a) + polygamma(1, phi - a))
+
+    # This start is below the root by a factor of about 2 at most. The equation is concave there, so
+    # Newton's steps rise to the root without passing it.
+    start = 1 / jnp.logaddexp(0, high - low - digamma(phi / 2))
+    a = jax.lax.fori_loop(0, 7, improve, start)
+    return _log_beta(a, phi - a, phi, low, high)
+
+
+def _beta_information(log_mu: Array, log1m_mu: Array, phi: Array) -> Array:
+    return phi**2 * (polygamma(1, phi * jnp.exp(log_mu)) + polygamma(1, phi * jnp.exp(log1m_mu)))
 
 
 @family(mu="log", zero="logit")
 def zero_inflated_poisson(y: Array, mu: Array, log_mu: Array, log_zero: Array, log1m_zero: Array) -> Array:
     none = jnp.logaddexp(log_zero, log1m_zero - mu)
     return jnp.where(y == 0, none, log1m_zero + poisson(y, mu, log_mu))
+
+
+def _zero_inflated_information(mu: Array, log_zero: Array, log1m_zero: Array) -> Array:
+    extra = jax.nn.sigmoid(log_zero - log1m_zero + mu)  # the chance that a zero is an extra one
+    return jnp.exp(log1m_zero) * (1 / mu - extra * jnp.exp(-mu))
 
 
 def _tweedie(power: float) -> Family:
@@ -105,54 +135,114 @@ def _tweedie(power: float) -> Family:
     def tweedie(y: Array, log_mu: Array, dispersion: Array) -> Array:
         return (times(y, integral(log_mu, 1 - power)) - integral(log_mu, 2 - power)) / dispersion
 
-    known = tweedie.with_(variance=lambda mu: mu**power, **(_COUNTS if power < 2 else _AMOUNTS))
-    return replace(known, has_density=False, power=power, **tweedie_hooks(power))
+    return replace(
+        tweedie,
+        variance=lambda mu: mu**power,
+        linear_score=True,
+        has_density=False,
+        power=power,
+        **(_COUNTS if power < 2 else _AMOUNTS),
+        **sampling.tweedie(power),
+    )
 
 
 def _scatter(y: Array, mu: Array, weights: Array) -> Array:
     return jnp.abs(y - mu) * jnp.sqrt(weights)
 
 
+_POISSON: dict[str, Any] = {
+    **_COUNTS,
+    "variance": lambda mu: mu,
+    "linear_score": True,
+    "canonical_link": "log",
+}
 _BINOMIAL: dict[str, Any] = {
     **_MEAN,
     "limits": PROBABILITY,
     "variance": lambda log_mu, log1m_mu: jnp.exp(log_mu + log1m_mu),
     "support": lambda y, trials: (y >= 0) & (y <= trials),
     "start": lambda y, trials: (y + 0.5) / (trials + 1),
+    "linear_score": True,
+    "canonical_link": "logit",
 }
 _FAMILIES = {
-    "gaussian": gaussian.with_(variance=lambda: 1.0, **_MEAN),
-    "poisson": poisson.with_(variance=lambda mu: mu, **_COUNTS),
-    "quasipoisson": replace(quasipoisson.with_(variance=lambda mu: mu, **_COUNTS), has_density=False),
-    "binomial": binomial.with_(**_BINOMIAL),
-    "quasibinomial": replace(quasibinomial.with_(**_BINOMIAL), has_density=False),
-    "gamma": gamma.with_(variance=lambda mu: mu**2, **_AMOUNTS),
-    "inverse_gaussian": inverse_gaussian.with_(variance=lambda mu: mu**3, **_AMOUNTS),
-    "negative_binomial": negative_binomial.with_(
+    "gaussian": replace(
+        gaussian,
+        variance=lambda: 1.0,
+        linear_score=True,
+        canonical_link="identity",
+        is_normal=True,
+        **_MEAN,
+        **sampling.GAUSSIAN,
+    ),
+    "poisson": replace(poisson, allows_firth=True, **_POISSON, **sampling.POISSON),
+    "quasipoisson": replace(quasipoisson, has_density=False, **_POISSON),
+    "binomial": replace(binomial, allows_firth=True, **_BINOMIAL, **sampling.BINOMIAL),
+    "quasibinomial": replace(quasibinomial, has_density=False, **_BINOMIAL),
+    "gamma": replace(
+        gamma,
+        variance=lambda mu: mu**2,
+        linear_score=True,
+        canonical_link="inverse",
+        **_AMOUNTS,
+        **sampling.GAMMA,
+    ),
+    "inverse_gaussian": replace(
+        inverse_gaussian,
+        variance=lambda mu: mu**3,
+        linear_score=True,
+        canonical_link="inverse_squared",
+        **_AMOUNTS,
+        **sampling.INVERSE_GAUSSIAN,
+    ),
+    "negative_binomial": replace(
+        negative_binomial,
         variance=lambda mu, theta: mu + mu**2 / theta,
         start={"theta": lambda y, mu: (mu**2, (y - mu) ** 2 - mu)},
+        linear_score=True,
         **_COUNTS,
+        **sampling.NEGATIVE_BINOMIAL,
     ),
-    "student_t": student_t.with_(
+    "student_t": replace(
+        student_t,
         variance=lambda sigma, df: jnp.where(df > 2, sigma**2 / (1 - 2 / df), jnp.inf),
+        information=lambda sigma, df: (1 - 2 / (df + 3)) / sigma**2,
         start={"sigma": _scatter, "df": 4.0},
+        linear_score=False,
         **_MEAN,
+        **sampling.STUDENT_T,
     ),
-    "beta": beta.with_(
+    "beta": replace(
+        beta,
+        mean=first_parameter,
         variance=lambda mu, phi: mu * (1 - mu) / (1 + phi),
+        information=_beta_information,
+        saturated=_beta_saturated,
         support=lambda y: (y > 0) & (y < 1),
         start={"mu": lambda y: 0.9 * y + 0.05, "phi": lambda y, mu: (mu * (1 - mu), (y - mu) ** 2)},
         limits=PROBABILITY,
-        **_MEAN,
+        linear_score=False,
+        **sampling.BETA,
     ),
-    "zero_inflated_poisson": zero_inflated_poisson.with_(
+    "zero_inflated_poisson": replace(
+        zero_inflated_poisson,
         variance=lambda mu, zero: (1 - zero) * mu * (1 + zero * mu),
+        information=_zero_inflated_information,
         start={"zero": lambda y: 0.05 + 0.7 * (y == 0)},
+        linear_score=False,
         **{**_COUNTS, "mean": lambda mu, zero: (1 - zero) * mu},
+        **sampling.ZERO_INFLATED_POISSON,
     ),
 }
 _NORMAL = replace(
-    normal.with_(variance=lambda sigma: sigma**2, start={"sigma": _scatter}, **_MEAN), name="gaussian"
+    normal,
+    name="gaussian",
+    variance=lambda sigma: sigma**2,
+    start={"sigma": _scatter},
+    linear_score=True,
+    is_normal=True,
+    **_MEAN,
+    **sampling.NORMAL,
 )
 
 
@@ -173,6 +263,5 @@ def find_family(
 
 @cache
 def _builtin(name: str, link: str | None, power: float | None, with_sigma: bool) -> Family:
-    found = _NORMAL if with_sigma else _FAMILIES[name] if power is None else _tweedie(float(power))
-    hooks = HOOKS.get("normal" if with_sigma else name, {})
-    return replace(found if link is None else found.with_link(link), builtin=True, **hooks)
+    chosen = _NORMAL if with_sigma else _FAMILIES[name] if power is None else _tweedie(float(power))
+    return replace(chosen if link is None else chosen.with_link(link), builtin=True)

@@ -7,15 +7,34 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+from jax import Array
+
 from jaxlm.families.links import REAL, Link, find_link
 
 Hook = Callable[..., Any]
-_HOOKS = ("mean", "variance", "saturated", "support", "start", "sample", "cdf", "limits")
+_HOOKS = (
+    "mean",
+    "variance",
+    "information",
+    "saturated",
+    "support",
+    "start",
+    "sample",
+    "cdf",
+    "step",
+    "limits",
+)
 
 
 def forms_of(parameter: str) -> tuple[str, str, str]:
     """The names under which a family's functions can take a parameter."""
     return parameter, f"log_{parameter}", f"log1m_{parameter}"
+
+
+def first_parameter(mu: Array) -> Array:
+    """Return `mu`. This is the `mean` of a family whose first parameter is its mean."""
+    return mu
 
 
 def arguments_of(function: Hook) -> dict[str, bool]:
@@ -36,27 +55,36 @@ class Family:
     links: Mapping[str, Link]
     mean: Hook | None = None
     variance: Hook | None = None
+    information: Hook | None = None
     saturated: Hook | str | None = None
     support: Hook | tuple[float, float] | None = None
     start: Hook | Mapping[str, Hook | float] | None = None
     sample: Hook | None = None
     cdf: Hook | None = None
+    step: Hook | None = None
     limits: tuple[float, float] = REAL
     builtin: bool = False  # it reads no globals, so it is traced only once
     has_density: bool = True
     power: float | None = None  # the tweedie's, by which it can be found again
+    # Traits allow shortcuts and options. Each default is right for any family.
+    linear_score: bool | None = None  # whether the first score is a multiple of y − E[y]; None has it tested
+    canonical_link: str | None = None  # the link under which the observed information is the expected one
+    is_normal: bool = False
+    allows_firth: bool = False
 
     def with_(self, **hooks: Any) -> "Family":
         """A family that knows more. Functions take their arguments by name, as the log-likelihood does.
 
         mean, variance: of `y`, per trial, at weight and dispersion 1.
-        saturated: the row's largest possible log-likelihood, or "response" if that is where the
-            first parameter equals `y`.
+        information: the expected information about the first parameter, likewise.
+        saturated: the row's largest log-likelihood over the first parameter, or "response" if that is
+            where the parameter equals `y`.
         support: whether `y` is possible, or its bounds `(low, high)`.
         start: a row's guess at the first parameter, or a guess for each parameter by name. A further
             parameter's guess may use the first; it is averaged, and a pair gives a ratio of sums.
         sample: draws of `y` from NumPy arrays and a NumPy generator `rng`.
         cdf: the probability of a response at most `y`, from NumPy arrays.
+        step: the distance between the possible values of a discrete response, from NumPy arrays.
         limits: the first parameter's range, `(0, inf)` or `(0, 1)`, for links that can leave it.
         """
         if unknown := sorted(set(hooks) - set(_HOOKS)):
@@ -73,8 +101,18 @@ class Family:
 
     @property
     def is_gaussian(self) -> bool:
-        """Whether it is the built-in normal distribution with one variance for all rows."""
-        return self.builtin and self.name == "gaussian" and self.has_dispersion
+        """Whether it is the normal distribution with one variance for all rows."""
+        return self.is_normal and self.has_dispersion
+
+    @property
+    def mean_is_first(self) -> bool:
+        """Whether the first parameter is known to be the mean."""
+        return self.mean is first_parameter
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether it has one parameter, under its canonical link."""
+        return [link.name for link in self.links.values()] == [self.canonical_link]
 
     @cached_property
     def takes(self) -> dict[str, bool]:
@@ -101,6 +139,25 @@ class Family:
         low, high = self.support or (None, None)
         y = values["y"]
         return (y >= (-math.inf if low is None else low)) & (y <= (math.inf if high is None else high))
+
+    def inputs(self, *hooks: str) -> set[str]:
+        """Return the names that these hooks take, of those hooks that the family has."""
+        functions = [getattr(self, hook) for hook in hooks]
+        return {name for function in functions if function for name in arguments_of(function)}
+
+    def call(self, hook: str, values: Mapping[str, object]) -> np.ndarray:
+        """Call `sample`, `cdf` or `step` with those of `values` that it takes."""
+        takes = self.inputs(hook)
+        return getattr(self, hook)(**{name: value for name, value in values.items() if name in takes})
+
+    def require_weights(self, hook: str, weights: np.ndarray) -> None:
+        """Refuse weights that `sample` or `cdf` would ignore."""
+        if "weights" not in self.inputs(hook) and (weights != 1).any():
+            raise ValueError(
+                f"The family {self.name} has no distribution for a row whose weight is not 1, since its "
+                f"`{hook}` takes no `weights`. For rows that repeat, fit with freq_weights, and for an "
+                "exposure, with an offset. For the interval of a new observation, pass weights=1."
+            )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.loglik(*args, **kwargs)

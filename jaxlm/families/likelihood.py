@@ -71,13 +71,16 @@ class Likelihood:
         return self._weighted(values, self.call("kernel", values, etas))
 
     def deviance(self, values: Values, etas: Etas) -> Array:
+        """Return twice what each row loses against its best first parameter, with the others held."""
         if self.knows("saturated"):
-            gap = self.call("saturated", values, etas) - self.call("loglik", values, etas)
+            best, reached = self.call("saturated", values, etas), self.call("loglik", values, etas)
         else:  # the constants would cancel, and take the digits of a small deviance with them
             y = observed(values)
             exact = dict(zip(forms_of(self.parameters[0]), (y, jnp.log(y), jnp.log1p(-y)), strict=True))
-            gap = self.call("kernel", {**values, **exact}, etas) - self.call("kernel", values, etas)
-        return 2 * self._weighted(values, gap)
+            best, reached = self.call("kernel", {**values, **exact}, etas), self.call("kernel", values, etas)
+        # A row that does better by more than rounding shows that `saturated` is not the maximum.
+        refuted = reached - best > 1e-4 + 1e-9 * jnp.abs(best)
+        return 2 * self._weighted(values, jnp.where(refuted, jnp.nan, best - reached))
 
     def _weighted(self, values: Values, rows: Array) -> Array:
         return rows if self.takes_weights else rows * values["weights"]
@@ -143,7 +146,7 @@ def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Li
     loglik = traced("log-likelihood", family.loglik, forms)
     varies = {name: name in forms for name in loglik.arguments}
     programs = {"loglik": loglik, "kernel": loglik.without_constant_terms(varies)}
-    for name in ("mean", "variance", "saturated"):
+    for name in ("mean", "variance", "information", "saturated"):
         if callable(hook := getattr(family, name)):
             programs[name] = traced(name, hook, forms)
     first, *_ = family.parameters

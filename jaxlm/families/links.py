@@ -31,6 +31,11 @@ class Link:
     ends: tuple[float, float]  # η at the two ends of that range
 
     @property
+    def is_even(self) -> bool:
+        """Whether η and −η give the same value."""
+        return self.name == "sqrt"
+
+    @property
     def saturates(self) -> bool:
         """Whether η is free of units, and reaches an end of the range only in the limit."""
         return self.range != REAL and self.ends == REAL

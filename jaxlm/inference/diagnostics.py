@@ -16,7 +16,7 @@ _RESIDUALS = {
     "response": ("mean",),
     "pearson": ("mean", "variance"),
     "deviance": ("mean", "saturated"),
-    "studentized": ("mean", "variance", "saturated"),
+    "studentized": ("mean", "saturated"),
     "quantile": ("cdf",),
 }
 
@@ -27,28 +27,34 @@ def _residual(model: Regression, point: Array, kind: str) -> Array:
     gap = observed(values) - mean
     if kind == "pearson":
         variance = likelihood.call("variance", values, etas)
-        return jnp.where(gap == 0, 0, gap * jnp.sqrt(precision(values) / variance))  # 0 / 0 at a limit
+        scaled = jnp.where(gap == 0, 0, gap * jnp.sqrt(precision(values) / variance))  # 0 / 0 at a limit
+        return jnp.where(jnp.isinf(variance), jnp.nan, scaled)
     if kind == "deviance":
-        return jnp.sign(gap) * jnp.sqrt(jnp.maximum(likelihood.deviance(values, etas), 0))
+        return jnp.copysign(jnp.sqrt(jnp.maximum(likelihood.deviance(values, etas), 0)), gap)
     return mean if kind == "fitted" else gap
 
 
-def _plain(model: Regression, point: Array, kind: str) -> Array:
-    return jnp.where(model.rows.usable, _residual(model, point, kind), jnp.nan)
+def _plain(model: Regression, point: Array, started: Array, kind: str) -> Array:
+    return jnp.where(model.rows.usable & started, _residual(model, point, kind), jnp.nan)
 
 
 def _influence(
-    model: Regression, point: Array, inverse: Array, given: Any, kind: str, expected: bool
+    model: Regression, point: Array, started: Array, inverse: Array, given: Any, kind: str, expected: bool
 ) -> Array:
-    h = jnp.where(model.rows.usable, information.leverages(model, point, inverse, expected), jnp.nan)
+    h = jnp.where(
+        model.rows.usable & started, information.leverages(model, point, inverse, expected), jnp.nan
+    )
     if kind == "leverage":
         return h
-    rest, pearson = jnp.where(h < 1, 1 - h, jnp.nan), _residual(model, point, "pearson")
+    # In an exponential family this is h times the squared Pearson residual. In any other, it is the
+    # score that moves the estimates: an outlier of Student's t has a large residual and little pull.
+    score = model.row_terms(model.predictors(point))[1][0]
+    pull, rest = score**2 * information.variances(model, point, inverse), jnp.where(h < 1, 1 - h, jnp.nan)
     if kind == "cook":
-        return (pearson / rest) ** 2 * h / given
+        return pull / rest**2 / given
     deviance, (total, shrinks, df) = _residual(model, point, "deviance"), given
     dispersion = (total - shrinks * deviance**2 / rest) / df  # without this row, if it is estimated
-    return jnp.sign(deviance) * jnp.sqrt((deviance**2 + h * pearson**2 / rest) / dispersion)
+    return jnp.copysign(jnp.sqrt((deviance**2 + pull / rest) / dispersion), deviance)
 
 
 def rows_of(solution: Solution, what: str, *hooks: str) -> Data:
@@ -62,11 +68,11 @@ def rows_of(solution: Solution, what: str, *hooks: str) -> Data:
 
 def _with_leverage(solution: Solution, data: Data, kind: str, given: Any = None) -> np.ndarray:
     inverse = information.first_inverse(solution)
-    return data.rows(_influence, inverse, given, kind=kind, expected=solution.has_expected)
+    return data.rows(_influence, solution.started, inverse, given, kind=kind, expected=solution.has_expected)
 
 
 def fitted(solution: Solution) -> np.ndarray:
-    return rows_of(solution, "fitted values", "mean").original.rows(_plain, kind="fitted")
+    return rows_of(solution, "fitted values", "mean").original.rows(_plain, solution.started, kind="fitted")
 
 
 def leverage(solution: Solution) -> np.ndarray:
@@ -74,7 +80,7 @@ def leverage(solution: Solution) -> np.ndarray:
 
 
 def cooks_distance(solution: Solution) -> np.ndarray:
-    data = rows_of(solution, "Cook's distances", "mean", "variance")
+    data = rows_of(solution, "Cook's distances")
     return _with_leverage(solution, data, "cook", solution.dispersion * solution.rank)
 
 
@@ -85,7 +91,7 @@ def residuals(solution: Solution, kind: str, rng: np.random.Generator) -> np.nda
     if kind == "quantile":
         return _quantile(solution, rng)
     if kind != "studentized":
-        return (data.original if kind == "response" else data).rows(_plain, kind=kind)
+        return (data.original if kind == "response" else data).rows(_plain, solution.started, kind=kind)
     one = np.ones(1)
     given = (solution.dispersion, 0 * one, one)
     if isinstance(solution.options.dispersion, str):
@@ -93,22 +99,27 @@ def residuals(solution: Solution, kind: str, rng: np.random.Generator) -> np.nda
     return _with_leverage(solution, data, kind, given)
 
 
-def _normal(model: Regression, point: Array, dispersion: Array) -> Array:
-    return _plain(model, point, "pearson") / jnp.sqrt(dispersion)
+def _normal(model: Regression, point: Array, started: Array, dispersion: Array) -> Array:
+    return _plain(model, point, started, "pearson") / jnp.sqrt(dispersion)
 
 
 def _quantile(solution: Solution, rng: np.random.Generator) -> np.ndarray:
     """Dunn and Smyth's: where the distribution jumps at y, a uniform draw picks a point of the jump."""
     from scipy.special import ndtri
 
-    if solution.options.family.builtin and solution.options.family.name == "gaussian":
-        return solution.data.rows(_normal, solution.dispersion)  # exact beyond where Φ rounds to 1
-    cdf: Any = solution.options.family.cdf
-    values, usable = simulation.arguments(solution, cdf)
-    upper, lower = cdf(**values), cdf(**values | {"y": np.nextafter(values["y"], -np.inf)})
-    found = np.full(usable.shape, np.nan)
-    found[usable] = ndtri(lower + (upper - lower) * rng.random(len(upper)))
-    return found
+    family = solution.options.family
+    if family.is_normal:  # exact beyond where Φ rounds to 1
+        return solution.data.rows(_normal, solution.started, solution.dispersion)
+    values, usable = simulation.arguments(solution, "cdf", "step")
+    above = values["y"]
+    below = np.nextafter(above, -np.inf)
+    if family.step is not None:  # rounding must not put a rate on the wrong side of its jump
+        step = family.call("step", values)
+        below, above = ((np.round(above / step) + side) * step for side in (-0.5, 0.5))
+    lower, upper = (family.call("cdf", values | {"y": y}) for y in (below, above))
+    residuals = np.full(usable.shape, np.nan)
+    residuals[usable] = ndtri(lower + (upper - lower) * rng.random(len(upper)))
+    return residuals
 
 
 def simulate(solution: Solution, draws: int, rng: np.random.Generator) -> np.ndarray:

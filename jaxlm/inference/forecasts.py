@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlm.families import Likelihood
 from jaxlm.inference import rowwise
-from jaxlm.inference.prediction import NewRows, covariances, predictors
+from jaxlm.inference.prediction import NewRows, covariances
 from jaxlm.inference.solution import Solution
 
 
@@ -35,8 +35,7 @@ class Target:
                 f"To predict a mean, the family {family.name} needs with_(mean=...). "
                 f"Or predict a parameter, as in parameter={family.parameters[0]!r}."
             )
-        is_first = family.builtin and rowwise.needs(likelihood, "mean") == ([0], [])
-        return cls(likelihood, 0 if is_first else None)
+        return cls(likelihood, 0 if family.mean_is_first else None)
 
     @property
     def needs(self) -> tuple[list[int], list[str]]:
@@ -58,13 +57,9 @@ class Target:
         return rowwise.on_rows(function, self.likelihood, "mean", values, etas)
 
 
-def predict(new: NewRows, target: Target) -> np.ndarray:
-    return target.at(new, predictors(new))
-
-
-def interval(new: NewRows, target: Target, level: float) -> np.ndarray:
+def interval(new: NewRows, etas: list[Any], target: Target, level: float) -> np.ndarray:
     """Wald's interval on the scale of the link, mapped back so that it stays in range."""
-    critical, etas, cov = new.spread(new.solution.critical(level)), predictors(new), covariances(new)
+    critical, cov = new.spread(new.solution.critical(level)), covariances(new)
     if len(used := target.needs[0]) == 1:
         (k,) = used
         margin = np.where(np.isinf(etas[k]), np.nan, critical * np.sqrt(cov[..., k, k]))

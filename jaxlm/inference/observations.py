@@ -10,7 +10,7 @@ import numpy as np
 from jaxlm.families.definition import arguments_of, forms_of
 from jaxlm.inference import rowwise
 from jaxlm.inference.forecasts import Target
-from jaxlm.inference.prediction import NewRows, covariances, predictors
+from jaxlm.inference.prediction import NewRows, covariances
 
 _GRID = np.linspace(-4.8, 4.8, 25)  # standard errors; the trapezoid rule is near exact under a normal density
 _DRAWS = 4000  # for each row, if a family can only be sampled
@@ -22,13 +22,13 @@ _EXITS = (36, 33, 30, 24)  # places at which the search may be over, since count
 Values = dict[str, np.ndarray]
 
 
-def interval(new: NewRows, level: float) -> np.ndarray:
+def interval(new: NewRows, etas: list[Any], level: float) -> np.ndarray:
     from scipy.special import ndtr
 
     solution, family = new.solution, new.solution.options.family
-    critical, etas, cov = new.spread(solution.critical(level)), predictors(new), covariances(new)
+    critical, cov = new.spread(solution.critical(level)), covariances(new)
     values = {**new.values, "dispersion": new.spread(solution.dispersion)}
-    if family.builtin and (family.name == "gaussian" or not (family.cdf or family.sample)):
+    if family.is_normal or not (family.has_density or family.cdf or family.sample):
         return _from_moments(new, values, etas, cov, critical)
     if not family.cdf:
         solution.require("the interval of a new observation", "sample")
@@ -37,12 +37,16 @@ def interval(new: NewRows, level: float) -> np.ndarray:
     known = np.isfinite(rows[1].sum(axis=-1) + cov.sum(axis=(-1, -2)) + critical + values["dispersion"])
     known &= ~new.missing
     rows = jax.tree.map(lambda leaf: np.broadcast_to(leaf, new.shape + leaf.shape[2:])[known], rows)
+    family.require_weights("cdf" if family.cdf else "sample", rows[0]["weights"])
     quantiles, step = (_inverted, _ENTRIES // len(_GRID)) if family.cdf else (_sampled, _ENTRIES // _DRAWS)
-    found, ends = np.empty((known.sum(), 2)), np.full((*new.shape, 2), np.nan)
-    for first in range(0, len(found), step):
+    limits, ends = np.empty((known.sum(), 2)), np.full((*new.shape, 2), np.nan)
+    for first in range(0, len(limits), step):
         part = slice(first, first + step)
-        found[part] = quantiles(new, *jax.tree.map(lambda leaf, part=part: leaf[part], rows))
-    ends[known] = found
+        limits[part] = quantiles(new, *jax.tree.map(lambda leaf, part=part: leaf[part], rows))
+    if family.step is not None:  # the search stops just above a rate such as 1/3, which would leave it out
+        units = 1 / np.asarray(family.call("step", rows[0]))[..., None]
+        limits = np.round(limits * units) / units
+    ends[known] = limits
     return ends
 
 
@@ -117,8 +121,8 @@ def _quantile(cdf: Callable[[np.ndarray], np.ndarray], probability: np.ndarray) 
         rank = np.where(reaches(rank - 2**bit), rank - 2**bit, rank)
         if bit in _EXITS and not reaches(rank - 1).any():
             break
-    found = to_float(rank)
-    return np.where(np.abs(found) == _LARGEST, found * np.inf, found)
+    y = to_float(rank)
+    return np.where(np.abs(y) == _LARGEST, y * np.inf, y)
 
 
 def _sampled(new: NewRows, values: Values, etas: np.ndarray, cov: np.ndarray, tail: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from jaxlm.inference.solution import Solution
 from jaxlm.numerics.mapping import per_problem
 
 _ENTRIES = 2**20  # in a tile's products
+_EDGE = 1e-7  # the relative accuracy to which a fit puts rows on an edge
 
 
 class Tile(NamedTuple):
@@ -90,12 +91,12 @@ class NewRows:
         """A value for each problem as one that broadcasts against the results."""
         return values[:, None] if self.owners is None or len(values) == 1 else values[self.owners][None]
 
-    def standing(self, etas: list[Any]) -> list[Any]:
-        """The predictors with the fit's own stand-ins for infinity, at which the family can be computed."""
+    def standing(self, etas: list[Any], share: float = 1.0) -> list[Any]:
+        """Return the predictors with a `share` of the fit's stand-ins in place of infinity."""
         if (depth := self.solution.estimates.depth) is None:
             return etas
         return [
-            np.where(np.isinf(eta), np.sign(eta) * self.spread(depth[:, k]), eta)
+            np.where(np.isinf(eta), np.sign(eta) * share * self.spread(depth[:, k]), eta)
             for k, eta in enumerate(etas)
         ]
 
@@ -151,6 +152,30 @@ def _predictor(new: NewRows, design: NewDesign, coef: np.ndarray, part: slice) -
         sides = new.tiled(lambda tile: design.signs(estimates.direction[:, part, None], tile)[..., 0], 1)
         eta = np.where(loose, eta + sides * np.inf, eta)  # NaN for a side of 0
     return np.where(moved_by(estimates.null), np.nan, eta)
+
+
+def within_range(new: NewRows, etas: list[Any]) -> tuple[list[Any], np.ndarray]:
+    """Return the predictors with NaN where the mean is outside the family's range, and those places."""
+    likelihood = new.solution.likelihood
+    assert likelihood is not None
+    if 0 not in new.designs or not likelihood.has_edges:
+        return etas, np.zeros(new.shape, bool)
+    eta = np.abs(etas[0]) if likelihood.links[0].is_even else etas[0]
+    if new.solution.on_edge.any():
+        rounding = np.where(new.spread(new.solution.on_edge), _edge_rounding(new), 0)
+        for edge in likelihood.domain:
+            eta = np.where(np.abs(eta - edge) <= rounding, edge, eta)
+    low, high = likelihood.domain
+    outside = (eta < low) | (eta > high)
+    return [np.where(outside, np.nan, eta), *etas[1:]], outside
+
+
+def _edge_rounding(new: NewRows) -> np.ndarray:
+    """Return how far from an edge the first predictor can be computed in a row that is truly on it."""
+    design, coef = new.designs[0], new.solution.estimates.finite[:, new.solution.slices[0]]
+    terms = new.tiled(lambda tile: design.times(coef[..., None], tile, np.abs)[..., 0], 1)
+    # A row's own terms can all be rounding, as is the intercept of a baseline level that has only zeros.
+    return _EDGE * (terms + new.spread(np.minimum(np.abs(coef).max(axis=1), 1)))
 
 
 def covariances(new: NewRows) -> np.ndarray:

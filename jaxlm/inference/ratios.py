@@ -15,7 +15,6 @@ from jaxlm.inference import refits, wald
 from jaxlm.inference.distributions import Test
 from jaxlm.inference.solution import Solution
 from jaxlm.objectives import Regression
-from jaxlm.solvers import Status
 
 
 class Term(NamedTuple):
@@ -42,10 +41,7 @@ def refuse_robust(solution: Solution, what: str) -> None:
 def height(solution: Solution, estimates: Estimates) -> np.ndarray:
     """Twice the maximum at a dispersion of 1, less a constant. NaN where it was not reached."""
     twice = -estimates.spread if solution.is_gaussian else 2 * estimates.value
-    # A group without the baseline level can have a maximum and yet no coefficient that keeps its name.
-    nameless = (estimates.status == Status.NOT_IDENTIFIED) & (estimates.nobs > 0)
-    nameless &= ~(estimates.counted & np.isfinite(estimates.coef)).any(axis=1)
-    return np.where(refits.reached(estimates) | nameless, twice, np.nan)
+    return np.where(refits.reached(estimates), twice, np.nan)
 
 
 def statistic(solution: Solution, drop: np.ndarray, index: Any = slice(None)) -> np.ndarray:

@@ -20,7 +20,12 @@ _REACHED = np.isin(list(Status), [Status.CONVERGED, Status.NO_FINITE_MLE, Status
 
 def reached(estimates: Estimates) -> np.ndarray:
     """Which problems are at their maximum, be it at a bound or at infinity."""
-    return _REACHED[estimates.status]
+    at_maximum = _REACHED[estimates.status]
+    if estimates.null is None:
+        return at_maximum
+    # A group without the baseline level can have a maximum and yet no coefficient that keeps its name.
+    nameless = (estimates.status == Status.NOT_IDENTIFIED) & (estimates.nobs > 0)
+    return at_maximum | nameless & ~(estimates.counted & np.isfinite(estimates.coef)).any(axis=1)
 
 
 def again(solution: "Solution") -> Task:

@@ -1,13 +1,12 @@
 """New responses from a fitted model, by the family's NumPy hooks."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm.families.definition import arguments_of, forms_of
+from jaxlm.families.definition import forms_of
 from jaxlm.inference.refits import reached
 from jaxlm.objectives import Regression
 
@@ -25,24 +24,22 @@ def _arguments(
     return {name: jnp.broadcast_to(values[name], usable.shape) for name in wanted if name in values}, usable
 
 
-def arguments(solution: "Solution", hook: Callable[..., Any]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """What `hook` takes, for the usable rows of the problems that were fitted, and which rows those are."""
-    sound = reached(solution.estimates) & np.isfinite(solution.dispersion)
-    values, usable = solution.data.rows(
-        _arguments, solution.dispersion, sound, wanted=tuple(arguments_of(hook))
-    )
+def arguments(solution: "Solution", hook: str, *others: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Return what the hooks take in the usable rows of the fitted problems, and which rows those are."""
+    family, sound = solution.options.family, reached(solution.estimates) & np.isfinite(solution.dispersion)
+    wanted = tuple(sorted({"weights", *family.inputs(hook, *others)}))
+    values, usable = solution.data.rows(_arguments, solution.dispersion, sound, wanted=wanted)
     usable = usable == 1
-    return {name: rows[usable] for name, rows in values.items()}, usable
+    values = {name: rows[usable] for name, rows in values.items()}
+    family.require_weights(hook, values["weights"])
+    return values, usable
 
 
 def responses(solution: "Solution", draws: int, rng: np.random.Generator) -> np.ndarray:
     """`(draws, problems, n)` as the engine sees them, so whitened. NaN in the rows that were left out."""
     solution.require("simulation", "sample")
-    sample: Any = solution.options.family.sample
-    values, usable = arguments(solution, sample)
-    shape = (draws, usable.sum())
+    values, usable = arguments(solution, "sample")
+    values = {name: np.broadcast_to(rows, (draws, usable.sum())) for name, rows in values.items()}
     drawn = np.full((draws, *usable.shape), np.nan)
-    drawn[:, usable] = sample(
-        rng=rng, **{name: np.broadcast_to(rows, shape) for name, rows in values.items()}
-    )
+    drawn[:, usable] = solution.options.family.call("sample", {**values, "rng": rng})
     return drawn

@@ -18,8 +18,10 @@ from jaxlm.inference.distributions import Test
 from jaxlm.inference.refits import reached
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
+from jaxlm.solvers import Status
 
 _DEVIANCES = ("deviance", "null_deviance", "r2", "adj_r2")
+_FITTED = ("loglik", "deviance", "null_deviance")
 # The members that need the rows. A solution without data is given them.
 _KEPT = (
     "dispersion",
@@ -28,9 +30,8 @@ _KEPT = (
     "intercept",
     "has_intercept",
     "n_missing",
-    "loglik",
     "loglik_dispersion",
-    *_DEVIANCES[:2],
+    *_FITTED,
 )
 
 
@@ -75,8 +76,12 @@ class Solution:
         solution = cls(tuple(names), options, estimates, likelihood, tuple(slices), None)
         vars(solution).update(lost=np.zeros((1, len(names)), bool))  # a file need not have it
         vars(solution).update({name: arrays[name] for name in _KEPT if name in arrays})
+        # Older files hold numbers where these two rules give NaN.
         vars(solution).update(
-            working_cov=(arrays["matrix"], arrays["scale"]),
+            {name: solution._if_started(arrays[name]) for name in _FITTED if name in arrays}
+        )
+        vars(solution).update(
+            working_cov=(arrays["matrix"], solution._off_edge(arrays["scale"])),
             is_linear_model=bool(arrays["is_linear_model"][0]),
         )
         return solution
@@ -149,6 +154,27 @@ class Solution:
             self.intercept.any(axis=1) | (self.likelihood is not None and self.data.model.is_curve)
         )
 
+    # How each problem ended.
+
+    @cached_property
+    def started(self) -> np.ndarray:
+        """Which problems had rows, and a start at which the likelihood is finite."""
+        return np.isfinite(self.estimates.value) & (self.estimates.nobs != 0)
+
+    @cached_property
+    def on_edge(self) -> np.ndarray:
+        """Which problems have their maximum where a mean is on the edge of its range."""
+        estimates = self.estimates
+        unexplained = (estimates.status == Status.BOUNDARY) & ~estimates.at_bound.any(axis=1)
+        return unexplained if estimates.on_edge is None else unexplained | estimates.on_edge
+
+    def _if_started(self, statistic: np.ndarray) -> np.ndarray:
+        return np.where(self.started, statistic, np.nan)
+
+    def _off_edge(self, scale: np.ndarray) -> np.ndarray:
+        """The curvature along an edge leaves out the error across it, so there is no covariance."""
+        return np.where(self.on_edge, np.nan, scale) if self.on_edge.any() else scale
+
     # Degrees of freedom.
 
     @cached_property
@@ -203,7 +229,7 @@ class Solution:
         rule = self.options.dispersion
         if not isinstance(rule, str):
             return np.array([float(rule)])
-        pearson = statistics.pearson(self)
+        pearson = self._if_started(statistics.pearson(self))
         return pearson / self.estimates.nobs if rule == "mle" else self.per_df(pearson)
 
     @cached_property
@@ -228,7 +254,7 @@ class Solution:
     @cached_property
     def working_cov(self) -> tuple[np.ndarray, np.ndarray]:
         """The covariance in working coordinates, as a matrix that problems may share times a scale."""
-        return self._covariance[:2]
+        return self._covariance.matrix, self._off_edge(self._covariance.scale)
 
     @cached_property
     def se(self) -> np.ndarray:
@@ -258,7 +284,7 @@ class Solution:
 
     @cached_property
     def loglik(self) -> np.ndarray:
-        return statistics.loglik(self)
+        return self._if_started(statistics.loglik(self))
 
     @cached_property
     def loglik_dispersion(self) -> np.ndarray:
@@ -275,17 +301,18 @@ class Solution:
     @cached_property
     def deviance(self) -> np.ndarray:
         self.require("deviance", "saturated")
-        return statistics.deviance(self)
+        return self._if_started(statistics.deviance(self))
 
     @cached_property
     def null_deviance(self) -> np.ndarray:
         self.require("null deviance", "saturated")
-        return statistics.null_deviance(self)
+        return self._if_started(statistics.null_deviance(self))
 
     @cached_property
     def r2(self) -> np.ndarray:
         """The share of the null deviance that the model explains."""
-        return 1 - self.deviance / np.where(self.null_deviance > 0, self.null_deviance, np.nan)
+        null = self.null_deviance
+        return 1 - self.deviance / np.where((null > 0) & (null < np.inf), null, np.nan)
 
     @cached_property
     def adj_r2(self) -> np.ndarray:

@@ -93,9 +93,9 @@ def loglik(solution: "Solution") -> np.ndarray:
     if not solution.options.family.has_density:
         return np.full(solution.size, np.nan)
     dispersion = solution.loglik_dispersion
-    found = np.where(dispersion == 0, np.inf, _sums(solution, "loglik", dispersion=dispersion)[0])
+    total = np.where(dispersion == 0, np.inf, _sums(solution, "loglik", dispersion=dispersion)[0])
     whitening = solution.data.context.whitening
-    return found if whitening is None else found - whitening.log_det / 2
+    return total if whitening is None else total - whitening.log_det / 2
 
 
 def missing_rows(solution: "Solution") -> np.ndarray:
@@ -126,24 +126,29 @@ def intercept_columns(solution: "Solution") -> np.ndarray:
 
 def null_deviance(solution: "Solution") -> np.ndarray:
     """Of the intercept and the offset alone. Further parameters keep their fitted values, as in MASS."""
-    has_intercept = solution.has_intercept * _ONE
+    has_intercept = solution.has_intercept
     weight, response, offset = _sums(solution, *_MOMENTS)
-    found = _sums(solution, "null", null=(has_intercept, response / weight, offset / weight))[0]
-    if has_intercept.any() and not _null_is_the_mean(solution):
-        found = np.where(has_intercept, _refitted_null(solution), found)
-    return np.maximum(found, 0)
+    null = _sums(solution, "null", null=(has_intercept * _ONE, response / weight, offset / weight))[0]
+    # It is NaN where the link cannot give the mean, as the log cannot give a negative one.
+    refit = has_intercept & solution.started & (np.isnan(null) | (not _null_is_the_mean(solution)))
+    if refit.any():
+        null = np.where(refit, _refitted_null(solution), null)
+    return np.maximum(null, 0)
 
 
 def _null_is_the_mean(solution: "Solution") -> bool:
     """Whether the null model's fitted values have the responses' weighted mean."""
     model, family = solution.data.model, solution.options.family
-    plain = family.builtin and solution.has_expected and solution.data.context.whitening is None
-    if not plain or not all(isinstance(design, Constant) for design in model.designs[1:]):
+    plain = family.linear_score and family.mean_is_first and set(family.columns) <= {"trials"}
+    if not plain or solution.data.context.whitening is not None:
         return False
-    if any(offset is not None for offset in model.rows.offsets[1:]):
+    offset, *further_offsets = model.rows.offsets
+    if not all(isinstance(design, Constant) for design in model.designs[1:]):
         return False
-    counts = family.name in ("poisson", "quasipoisson") and model.likelihood.links[0].name == "log"
-    return model.rows.offsets[0] is None or counts or model.likelihood.least_squares
+    if any(further is not None for further in further_offsets):
+        return False
+    # Under a canonical link the residuals sum to 0, which these two links solve for the intercept.
+    return offset is None or (family.is_canonical and family.canonical_link in ("identity", "log"))
 
 
 def _further_predictors(model: Regression, point: Array) -> list[Array]:

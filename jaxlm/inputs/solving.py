@@ -20,7 +20,7 @@ from jaxlm.solvers import Rules, Status
 
 
 class FitWarning(UserWarning):
-    """Some problems did not converge, or have aliased columns. `Fit.status` says which."""
+    """Some problems did not converge or have aliased columns, or some predictions are out of range."""
 
 
 def rules_for(options: Options, linear: bool, dtype: Any = np.float64) -> Rules:
@@ -39,7 +39,12 @@ def solved(task: Task, names: Sequence[str], options: Options, context: Context)
 
 def warn_of(solution: Solution) -> None:
     if trouble := _trouble(solution):
-        warnings.warn(trouble, FitWarning, stacklevel=_callers_level())
+        warn(trouble)
+
+
+def warn(message: str) -> None:
+    """Issue a `FitWarning` at the caller's own line."""
+    warnings.warn(message, FitWarning, stacklevel=_callers_level())
 
 
 def _trouble(solution: Solution) -> str:

@@ -45,7 +45,7 @@ class Members(Base):
 
     @member
     def se(self) -> Any:
-        """Standard errors, NaN for a coefficient that is fixed, aliased, infinite or at a bound."""
+        """Standard errors: NaN if fixed, aliased, infinite or at a bound, and all NaN on a link's edge."""
         return self._solution.se
 
     @member

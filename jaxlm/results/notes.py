@@ -34,9 +34,13 @@ def notes(solution: Solution) -> Iterator[str]:
         places = [
             f"{name} = {number(value)}" for name, value in zip(names[at_bound], coef[at_bound], strict=True)
         ]
-        yield f"At a bound: {listed(places)}. The other estimates and their tests are right for that bound."
-    elif status == Status.BOUNDARY:
-        yield "At a boundary: some fitted means are at the edge of their range. Another link may avoid that."
+        others = " The other estimates and their tests are right for that bound."
+        yield f"At a bound: {listed(places)}.{'' if solution.on_edge[0] else others}"
+    if solution.on_edge[0]:
+        yield (
+            "At a boundary: some fitted means are at the edge of their range, where Wald errors do not "
+            "hold. Use a profile interval or the bootstrap, or a link that cannot reach the edge."
+        )
     if status == Status.BOUNDARY and "theta~Intercept" in names[np.isposinf(coef)]:
         yield "The counts show no overdispersion, so this is the Poisson fit."
     if (lost := solution.lost[0] & np.isfinite(coef)).any() and status not in _FAILURES:
@@ -79,10 +83,8 @@ def _separation(solution: Solution, names: np.ndarray) -> str:
         f"{name} (no limit)" if np.isnan(value) else f"{name} (goes to {value:+})"
         for name, value in zip(names[at_fault], coef[at_fault], strict=True)
     ]
-    firth = ", or pass firth=True for finite estimates" * (
-        family.name in ("binomial", "poisson") and family.builtin
-    )
     valid = "" if solution.is_robust else ", and lr_test is still valid"
+    firth = ", or pass firth=True for finite estimates" * family.allows_firth
     return (
         f"Separation: the likelihood has no finite maximum in {listed(fates)}. The other estimates are at "
         f"their limits{valid}. Merge or drop the columns at fault{firth}."

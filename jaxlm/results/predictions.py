@@ -1,5 +1,6 @@
 """What a fit says of new rows."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from jaxlm.execution import precise
 from jaxlm.inference import forecasts, held_out, observations
 from jaxlm.inference.forecasts import Target
-from jaxlm.inference.prediction import NewRows
+from jaxlm.inference.prediction import NewRows, predictors, within_range
+from jaxlm.inputs.solving import warn
 from jaxlm.results.base import Base
 from jaxlm.results.members import whole
 from jaxlm.results.new_rows import Reader
@@ -37,6 +39,7 @@ class Predictions(Base):
 
         `new` is a table, a matrix or a curve's `x`, as the fit took. A row is NaN where an input is
         missing, where the fit does not determine it, or for a new level or group with `unseen="nan"`.
+        A mean outside the family's range is NaN too, with a `FitWarning`.
         Per-row options that named a column are read from `new`. Others are given again, as keywords:
         `offset`, `weights`, `trials`, `columns`, `designs`, and for a screen `candidates`.
         """
@@ -44,7 +47,7 @@ class Predictions(Base):
             reader = Reader(self, new, unseen, {**given, "offset": offset})
             target = Target.of(self._solution, scale, parameter)
             rows, shape = reader.read(*target.needs)
-            return _in_shape(forecasts.predict(rows, target), shape)
+            return _in_shape(target.at(rows, _predictors(rows, target.on_link)), shape)
 
     def predict_interval(
         self,
@@ -65,16 +68,18 @@ class Predictions(Base):
             reader = Reader(self, new, unseen, given)
             if kind == "observation":
                 rows, shape = self._whole_rows(reader)
-                return _in_shape(observations.interval(rows, level), shape)
+                return _in_shape(observations.interval(rows, _predictors(rows), level), shape)
             target = Target.of(self._solution, scale, parameter)
             rows, shape = reader.read(*target.needs)
-            return _in_shape(forecasts.interval(rows, target, level), shape)
+            etas = _predictors(rows, target.on_link)
+            return _in_shape(forecasts.interval(rows, etas, target, level), shape)
 
     def evaluate(self, new: Any, y: Any = None, *, unseen: str = "raise", **given: Any) -> HeldOut:
         """The log-likelihood and deviance of held-out rows. `y` is needed unless `new` holds the response."""
         with precise():
             rows, shape = self._whole_rows(Reader(self, new, unseen, {**given, "y": y}), "y", "freq_weights")
-            loglik, deviance, nobs = held_out.totals(rows)
+            used = replace(rows, complete=held_out.used_rows(rows))
+            loglik, deviance, nobs = held_out.totals(rows, _predictors(used))
             shape = shape if rows.owners is None else self.shape
             return HeldOut(*(values.reshape(shape)[()] for values in (loglik, deviance, whole(nobs))))
 
@@ -85,6 +90,22 @@ class Predictions(Base):
                 "error_cov does not describe the errors of new rows, so only their mean is known."
             )
         return reader.read(range(len(self._solution.slices)), ["weights", *options.further_columns, *inputs])
+
+
+def _predictors(rows: NewRows, on_link: bool = False) -> list[Any]:
+    """Return each parameter's η. Unless η itself is wanted, it must give a mean that the family allows."""
+    if on_link:
+        return predictors(rows)
+    etas, outside = within_range(rows, predictors(rows))
+    if outside.any():
+        family = rows.solution.options.family
+        low, high = family.limits
+        warn(
+            f"{outside.sum():,} of {outside.size:,} predicted means are NaN, since they lie outside "
+            f"the range of the family {family.name}, from {low:g} to {high:g}. The first is in row "
+            f"{outside.any(axis=0).argmax()}."
+        )
+    return etas
 
 
 def _in_shape(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

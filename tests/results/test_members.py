@@ -32,6 +32,34 @@ def test_changing_a_member_leaves_the_fit_alone(linear, table):
     assert_array_equal(linear.predict(table), before[1])
 
 
+def test_a_large_member_is_shared_but_cannot_be_changed(rng):
+    Y = rng.normal(size=(9000, 4))
+    fits = jaxlm.fit_arrays(np.ones((4, 1)), Y)
+    assert np.shares_memory(fits.coef, fits.coef)  # so indexing it in a loop copies nothing
+    with pytest.raises(ValueError, match="read-only"):
+        fits.coef[0] = 0
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        fits.coef.flags.writeable = True
+    assert_allclose(fits.coef[:, 0], Y.mean(axis=1))
+
+
+def test_changing_any_result_of_a_batch_leaves_it_alone(grouped):
+    before = grouped.tidy(), grouped.glance()
+    test, tidy = grouped.wald_test("x = 0"), grouped.tidy()
+    for values in (
+        *grouped.params.values(),
+        grouped.groups,
+        grouped.nobs,
+        test.se,
+        test.estimate,
+        test.df_resid,
+    ):
+        values[:] = values[::-1] * 2
+    tidy.loc[:, ["estimate", "se"]] = 0.0
+    tidy.loc[:, "g"] = "z"
+    assert grouped.tidy().equals(before[0]) and grouped.glance().equals(before[1])
+
+
 @pytest.mark.parametrize("key", [1, -1, slice(1, None), [2, 0, 0], np.array([True, False, True])])
 def test_a_batch_is_indexed_like_an_array(grouped, key):
     assert_array_equal(grouped[key].coef, grouped.coef[key])

@@ -33,7 +33,7 @@ def estimates_of(case: Case, attempt: Attempt, local: np.ndarray, refines: bool)
     at_bound |= (attempt.verdict == Status.BOUNDARY)[:, None] & counted & (runs | (stuck & np.isfinite(coef)))
     status = np.select(
         [
-            (found.nobs == 0) | (unknown | box.held).all(axis=1) & ~box.held.all(axis=1),
+            (found.nobs == 0) | (unknown | box.held).all(axis=1) & ~box.held.all(axis=1) & attempt.converged,
             (attempt.verdict == Status.NO_FINITE_MLE) & attempt.converged,
             attempt.converged & ~(found.inflation < SINGULAR),
             attempt.converged & at_bound.any(axis=1),
@@ -51,7 +51,7 @@ def estimates_of(case: Case, attempt: Attempt, local: np.ndarray, refines: bool)
         Status.NOT_CONVERGED,
     )
     null = case.given + local
-    return Estimates(
+    estimates = Estimates(
         coef,
         status.astype(np.int8),
         found.steps,
@@ -67,6 +67,7 @@ def estimates_of(case: Case, attempt: Attempt, local: np.ndarray, refines: bool)
         null if null.any() else None,
         *((unbounded, direction, attempt.depth) if direction.any() else ()),
     )
+    return estimates._replace(on_edge=attempt.on_edge) if attempt.on_edge.any() else estimates
 
 
 def _column_sizes(case: Case) -> np.ndarray:

@@ -100,4 +100,4 @@ def _on_edge(case: Case, attempt: Attempt, on_edge: np.ndarray) -> Attempt:
         steps=found.steps + attempt.found.steps,
     )
     verdict = np.where(attempt.verdict == Status.CONVERGED, Status.BOUNDARY, attempt.verdict)
-    return attempt._replace(found=found, basis=basis, verdict=verdict)
+    return attempt._replace(found=found, basis=basis, verdict=verdict, on_edge=reach.any(axis=(1, 2)))

@@ -26,6 +26,7 @@ def settle(case: Case, found: Outcome, shared: Basis, refines: bool) -> Estimate
         np.zeros((1, width)),
         np.zeros((1, count)),
         np.array([Status.CONVERGED]),
+        np.zeros(1, bool),
     )
     attempt = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (size, *leaf.shape[1:])), attempt)
     # A problem that drifts with a sound information has full rank, and needs no second look at it.
