@@ -104,12 +104,12 @@ def first_inverse(solution: "Solution") -> np.ndarray:
     return np.where((sound & is_hat)[:, None, None], inverse, np.nan)
 
 
-def variances(model: Regression, point: Array, inverse: Array) -> Array:
+def variances(model: Regression, point: Array, inverse: Array | np.ndarray) -> Array:
     """Return the variance of each row's first predictor at a dispersion of 1, given `first_inverse`."""
-    return model.tangents(point)[0].quadratic(inverse, model.rows.count)
+    return model.tangents(point)[0].quadratic(jnp.asarray(inverse), model.rows.count)
 
 
-def leverages(model: Regression, point: Array, inverse: Array, expected: bool) -> Array:
+def leverages(model: Regression, point: Array, inverse: Array | np.ndarray, expected: bool) -> Array:
     """Return the leverage of one copy of each row, given `first_inverse`."""
     weights = _working_weights(model, model.predictors(point), expected)
     hat = jnp.maximum(weights * variances(model, point, inverse), 0)
