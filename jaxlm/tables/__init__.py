@@ -1,6 +1,7 @@
 """From a formula and a table to checked NumPy arrays. This layer knows nothing of JAX or of models.
 
-pandas, formulaic and narwhals are imported where they are used, so that importing this costs little.
+pandas and formulaic are imported where they are used, so that importing this costs little. Only the cubic
+regression splines and the rarer contrasts need formulaic.
 """
 
 from .encoder import Encoder

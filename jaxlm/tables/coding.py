@@ -10,10 +10,11 @@ import numpy as np
 
 from .bases import Basis
 from .checks import Checker
-from .columns import Labels, Mask, plain
+from .columns import Labels, Mask, find_levels, plain
 from .expression import Value
 from .matrix import MAX_COLUMNS, Strip, check_memory, check_width
 from .text import check_is_factor
+from .transforms import Treatment
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,12 @@ def _contrast(scheme: Any, levels: list[Any]) -> tuple[list[str], int, tuple[lis
     """The reduced columns' suffixes, and either the baseline or the columns' values."""
     scheme = scheme() if callable(scheme) else scheme
     if scheme is None or len(levels) == 1:
-        return [f"[T.{level}]" for level in levels[1:]], 0, None
+        scheme = Treatment()
+    if isinstance(scheme, Treatment):
+        base = 0 if scheme.reference is None else int(find_levels([scheme.reference], levels)[0])
+        if base < 0:
+            raise ValueError(f"the baseline {scheme.reference!r} is in none of the usable rows")
+        return [f"[T.{level}]" for i, level in enumerate(levels) if i != base], base, None
 
     from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -82,10 +83,9 @@ class Labels:
             self.name, self.spread(np.cumsum(present, dtype=np.int32) - 1, -1), self.levels[present]
         )
 
-    def positions(self, known: Any) -> NDArray[np.int32]:
-        """Where each level stands among the `known` plain values, or -1."""
-        index = {level: i for i, level in enumerate(known)}
-        return np.array([index.get(level, -1) for level in plain(self.levels)], np.int32)
+    def positions(self, known: Iterable[object]) -> Codes:
+        """Return where each level stands among the `known` plain values, or -1."""
+        return find_levels(plain(self.levels), known)
 
     def value(self, row: int) -> Any:
         return plain(self.levels[[self.codes[row]]])[0]
@@ -108,7 +108,26 @@ def plain(levels: NDArray[Any]) -> list[Any]:
     """Levels as JSON can hold them, equal across libraries and resolutions."""
     if levels.dtype.kind == "M":
         return np.datetime_as_string(levels, unit="auto").tolist()
+    if levels.dtype.char in "ef":  # a narrow float stands for the short decimal that was stored in it
+        return np.where(levels == np.round(levels), levels, levels.astype(str).astype(np.float64)).tolist()
     return (days(levels) if levels.dtype.kind == "m" else levels).tolist()
+
+
+def find_levels(levels: Iterable[object], known: Iterable[object]) -> Codes:
+    """Return where each of `levels` stands among the `known`, or -1."""
+    index = {level: i for i, level in enumerate(known)}
+    levels = list(levels)
+    if not all(level in index for level in levels):  # either side may have been widened from float32
+        index = {_as_typed(level): i for level, i in index.items()} | index
+        levels = [level if level in index else _as_typed(level) for level in levels]
+    return np.array([index.get(level, -1) for level in levels], np.int32)
+
+
+def _as_typed(level: object) -> object:
+    """Return 0.1 for 0.10000000149..., its float32, and any other level as it is."""
+    if isinstance(level, float | np.floating) and abs(level) < 2**23 and float(np.float32(level)) == level:
+        return float(str(np.float32(level)))
+    return level
 
 
 def factorize(values: NDArray[Any], missing: Mask) -> tuple[Codes, NDArray[Any]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
@@ -18,6 +18,8 @@ from .expression import Expression, Value
 from .matrix import Matrix, Strip, check_width, interact, to_blocks
 from .rank import Piece, full_rank_pieces
 from .table import Table
+
+_FEW_FACTORS = 10
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,9 @@ class Encoder:
         self.has_offset = bool(side.offsets)
 
         labels = [":".join(term) or "Intercept" for term in side.terms]
-        spanning = {label for label, coding in codings.items() if coding.reduced is not None}
-        self._pieces = dict(zip(labels, full_rank_pieces(side.terms, spanning), strict=True))
-        widths = {label: sum(map(self._width, pieces)) for label, pieces in self._pieces.items()}
+        self._pieces = dict(zip(labels, _pieces(side, codings), strict=True))
+        widths = {label: _width(pieces, codings) for label, pieces in self._pieces.items()}
         self._widest = max(widths, key=widths.__getitem__, default="")
-        check_width(
-            sum(widths.values()), f"the term {self._widest!r} has {widths.get(self._widest, 0):,} columns"
-        )
 
         names: list[str] = []
         self.terms: dict[str, tuple[int, ...]] = {}
@@ -82,9 +80,6 @@ class Encoder:
                 raise ValueError(
                     f"{self.formula!r} gives two coefficients the name {name!r}. Rename a column."
                 )
-
-    def _width(self, piece: Piece) -> int:
-        return prod(len(self.codings[label].suffixes(reduced)) for label, reduced in piece)
 
     def _names(self, piece: Piece) -> list[str]:
         parts = [[label + end for end in self.codings[label].suffixes(reduced)] for label, reduced in piece]
@@ -130,3 +125,24 @@ class Encoder:
         """Runs no code from `state`. The caller's own functions must be given again, by name."""
         codings = {label: Coding.from_json(coding) for label, coding in state["codings"].items()}
         return cls(Side.from_json(state, functions), codings)
+
+
+def _pieces(side: Side, codings: Mapping[str, Coding]) -> list[list[Piece]]:
+    """Return the pieces of each term, or refuse the design as soon as it has too many columns."""
+    spanning = {label for label, coding in codings.items() if coding.reduced is not None}
+    remaining = full_rank_pieces(side.terms, spanning)
+    pieces, total = [], 0
+    for term in side.terms:
+        label = ":".join(term)
+        if len(spanning.intersection(term)) > _FEW_FACTORS:  # its pieces alone would take long to list
+            cells = prod(len(codings[factor].full) for factor in term)
+            check_width(cells, f"the term {label!r} has {cells:,} combinations of levels")
+        pieces.append(next(remaining))
+        width = _width(pieces[-1], codings)
+        total += width
+        check_width(total, f"the term {label!r} has {width:,} columns")
+    return pieces
+
+
+def _width(pieces: Iterable[Piece], codings: Mapping[str, Coding]) -> int:
+    return sum(prod(len(codings[label].suffixes(reduced)) for label, reduced in piece) for piece in pieces)

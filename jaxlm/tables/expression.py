@@ -14,7 +14,7 @@ import numpy as np
 
 from .bases import Basis
 from .columns import Column, Floats, Labels, Mask, Numbers
-from .grammar import read_program
+from .grammar import chain_of, read_program
 from .operators import calculate, compare
 from .readers import read_column
 from .sample import Sample, State, Stateful
@@ -101,8 +101,12 @@ class Expression:
                     return {walk(key): walk(item) for key, item in zip(keys, items, strict=True)}
                 case ast.UnaryOp(operator, operand):
                     return calculate(operator, walk(operand))
-                case ast.BinOp(left, operator, right):
-                    return calculate(operator, walk(left), walk(right))
+                case ast.BinOp():
+                    links = chain_of(node)
+                    total = walk(links[0].left)
+                    for link in links:
+                        total = calculate(link.op, total, walk(link.right))
+                    return total
                 case ast.BoolOp(operator, items):
                     return reduce(lambda a, b: calculate(operator, a, b), map(walk, items))
                 case ast.Compare(first, operators, rest):

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from .operators import COMPARISONS, NUMERIC
-from .syntax import to_python, unquote
+from .syntax import to_python, to_text, unquote
 from .transforms import STATISTICS
 
 ALLOWED = (
@@ -28,6 +28,13 @@ class _Names(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return ast.Name(unquote(node.id), ast.Load())
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        links = chain_of(node)
+        links[0].left = self.visit(links[0].left)
+        for link in links:
+            link.right = self.visit(link.right)
+        return node
+
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         owner = self.visit(node.value)
         return ast.Name(f"{owner.id}.{node.attr}", ast.Load()) if isinstance(owner, ast.Name) else node
@@ -41,18 +48,30 @@ class _Names(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
+def chain_of(node: ast.expr) -> list[ast.BinOp]:
+    """Return the operations of `a + b - c ...` from the first to the last.
+
+    Python nests each in the next, so a long sum must be followed by a loop, and not by recursion.
+    """
+    links = []
+    while isinstance(node, ast.BinOp):
+        links.append(node)
+        node = node.left
+    return links[::-1]
+
+
 @lru_cache(maxsize=4096)
 def read_program(source: str) -> Program:
     tree = _Names().visit(to_python(source))
     nodes = list(ast.walk(tree))
     for node in nodes:
         if not _allowed(node):
-            part = unquote(ast.unparse(node), "`{}`") or type(node).__name__
+            part = to_text(node, source) or type(node).__name__
             raise ValueError(
                 f"{part!r} is not allowed in {source!r}. A term may use columns, constants, "
                 "arithmetic, comparisons and calls of named functions."
             )
-    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
     names = [node for node in nodes if isinstance(node, ast.Name)]
     values = dict.fromkeys(name.id for name in names if name not in called)
     return Program(tree, tuple(values), tuple(dict.fromkeys(name.id for name in names if name in called)))

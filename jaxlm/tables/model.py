@@ -9,8 +9,9 @@ from .coding import Survey
 from .encoder import Encoder, Side
 from .expression import Expression
 from .response import Response
-from .syntax import Factor, expand, split
+from .syntax import Factor, split
 from .table import Table
+from .terms import expand
 
 # The key of the main formula's right-hand side, and of its left.
 MAIN, LEFT = "", "~"

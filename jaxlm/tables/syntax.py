@@ -1,15 +1,16 @@
-"""Split a formula into responses, terms and offsets. formulaic does the algebra of terms."""
+"""Split a formula into its responses and the tokens of its right-hand side."""
 
 from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_TOKEN = re.compile(rf"\s*(`[^`]+`|{STRING}|[\w.]+|%\w+%|\*\*|\S)")
+_BRACKET = re.compile(rf"`[^`]*`|{STRING}|(?P<opens>[(\[{{])|(?P<closes>[)\]}}])")
 
 
 class Factor(NamedTuple):
@@ -17,10 +18,7 @@ class Factor(NamedTuple):
     source: str  # the expression to evaluate
 
 
-class Terms(NamedTuple):
-    terms: tuple[tuple[Factor, ...], ...]  # the intercept is the term without factors
-    offsets: tuple[Factor, ...]
-    removed: tuple[Factor, ...]
+Token = str | Factor  # text is an operator, a bracket, a number or the dot
 
 
 def to_python(source: str) -> ast.expr:
@@ -42,6 +40,18 @@ def to_python(source: str) -> ast.expr:
         raise ValueError(
             f"Cannot read {source!r}: {error.msg}. Odd column names go between backticks."
         ) from None
+    except (RecursionError, MemoryError):
+        raise ValueError(
+            f"Cannot read '{source[:40]}...': it is too long for Python's parser. Compute it as a column."
+        ) from None
+
+
+def to_text(tree: ast.AST, typed: str) -> str:
+    """Return an expression with Python's spacing, or as it was `typed` if it is too long to rewrite."""
+    try:
+        return unquote(ast.unparse(tree), "`{}`")
+    except RecursionError:
+        return " ".join(map(str.strip, typed.splitlines()))
 
 
 def unquote(text: str, template: str = "{}") -> str:
@@ -53,7 +63,7 @@ def column_factor(name: str) -> Factor:
     return Factor(name, f"Q({name!r})")
 
 
-def split(formula: str) -> tuple[tuple[Factor, ...], tuple[str | Factor, ...]]:
+def split(formula: str) -> tuple[tuple[Factor, ...], tuple[Token, ...]]:
     """The responses, and the tokens of the right-hand side."""
     if not isinstance(formula, str):
         raise ValueError(f"A formula is a string such as 'y ~ x', not {type(formula).__name__}.")
@@ -61,7 +71,7 @@ def split(formula: str) -> tuple[tuple[Factor, ...], tuple[str | Factor, ...]]:
 
 
 @lru_cache(maxsize=256)
-def _split(formula: str) -> tuple[tuple[Factor, ...], tuple[str | Factor, ...]]:
+def _split(formula: str) -> tuple[tuple[Factor, ...], tuple[Token, ...]]:
     tokens = _tokens(formula)
     if tokens.count("~") != 1:
         raise ValueError(f"The formula {formula!r} needs one '~', as in 'y ~ x'.")
@@ -90,62 +100,41 @@ def _split(formula: str) -> tuple[tuple[Factor, ...], tuple[str | Factor, ...]]:
     return tuple(dict.fromkeys(responses)), tuple(right)
 
 
-def _tokens(formula: str) -> list[str | Factor]:
-    from formulaic.errors import FormulaicError
-    from formulaic.parser.algos import tokenize
-
-    try:
-        found: list[Any] = list(tokenize(formula))
-    except FormulaicError as error:
-        raise _unreadable(formula, str(error)) from None
-    tokens: list[str | Factor] = []
-    for token in found:
-        text, kind = token.token, token.kind.value
-        if kind == "name":
+def _tokens(formula: str) -> list[Token]:
+    tokens: list[Token] = []
+    position = 0
+    while match := _TOKEN.match(formula, position):
+        text, position = match[1], match.end()
+        is_name = re.fullmatch(r"[\w.]+", text) and not re.fullmatch(r"[0-9.]+", text)
+        if text == "{":
+            position = _end_of_brackets(formula, match.start(1))
+            tokens.append(_python_factor(formula[match.end() : position - 1]))
+        elif is_name and formula.startswith(("(", "["), position):
+            position = _end_of_brackets(formula, position)
+            tokens.append(_python_factor(formula[match.start(1) : position]))
+        elif is_name:
             tokens.append(column_factor(text))
-        elif kind == "python":
-            label = unquote(ast.unparse(to_python(text)), "`{}`")
-            tokens.append(Factor(label, label))
-        elif kind == "operator":  # neighbours come fused, as in "~-"
-            tokens += ["%in%"] if text == "in" else re.findall(r"\*\*|.", text)
+        elif text.startswith("`") and len(text) > 1:
+            tokens.append(column_factor(text[1:-1]))
         else:
             tokens.append(text)
     return tokens
 
 
-@lru_cache(maxsize=256)
-def expand(formula: str, others: tuple[str, ...] = ()) -> Terms:
-    """The right-hand side, where `.` stands for the columns `others`."""
-    from formulaic.errors import FormulaicError
-    from formulaic.parser import DefaultFormulaParser
-
-    tokens = split(formula)[1]
-    written = [token for token in tokens if isinstance(token, Factor)]
-    dot = [column_factor(name) for name in others]
-    # formulaic sees only stand-ins, so that no column's name can be mistaken for syntax.
-    alias = {factor: f"_{i}_" for i, factor in enumerate(dict.fromkeys(written + dot))}
-    factors = {name: factor for factor, name in alias.items()}
-    text = " ".join(alias[token] if isinstance(token, Factor) else token for token in tokens)
-    context = {"__formulaic_variables_available__": [alias[factor] for factor in dot]}
-    try:
-        parsed: Any = DefaultFormulaParser().get_terms(text, context=context)
-    except (FormulaicError, SyntaxError, TypeError) as error:
-        raise _unreadable(formula, re.sub(r"_\d+_", lambda m: factors[m[0]].label, str(error))) from None
-    names = [[factor.expr for factor in term.factors if factor.expr != "1"] for term in parsed.root]
-    if any(name not in factors for term in names for name in term):
-        raise ValueError(f"In {formula!r}, arithmetic must go inside I(), as in I(2 * x).")
-    return _sort(formula, [tuple(factors[name] for name in term) for term in names], written)
+def _end_of_brackets(formula: str, start: int) -> int:
+    """Return the position after the bracket that closes the one at `start`, and after any that adjoin."""
+    depth = 0
+    for match in _BRACKET.finditer(formula, start):
+        depth += bool(match["opens"]) - bool(match["closes"])
+        if not depth and not formula.startswith(("(", "["), match.end()):
+            return match.end()
+    raise unreadable(formula, f"a {formula[start]!r} is never closed")
 
 
-def _sort(formula: str, terms: list[tuple[Factor, ...]], written: Iterable[Factor]) -> Terms:
-    offsets = tuple(dict.fromkeys(factor for factor in written if factor.source.startswith("offset(")))
-    for offset in offsets:
-        if [term for term in terms if offset in term] != [(offset,)]:
-            raise ValueError(f"In {formula!r}, {offset.label} must be added as a term of its own.")
-    used = {factor for term in terms for factor in term}
-    kept = sorted((term for term in terms if not set(term) & set(offsets)), key=len)
-    return Terms(tuple(kept), offsets, tuple(factor for factor in written if factor not in used))
+def _python_factor(text: str) -> Factor:
+    label = to_text(to_python(text), text)
+    return Factor(label, label)
 
 
-def _unreadable(formula: str, reason: str) -> ValueError:
-    return ValueError(f"Cannot read the formula {formula!r}: {reason.splitlines()[0]}")
+def unreadable(formula: str, reason: str) -> ValueError:
+    return ValueError(f"Cannot read the formula {formula!r}: {reason}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -108,11 +109,12 @@ def unknown_column(name: str, names: Iterable[str]) -> ValueError:
 
 def make_table(columns: Mapping[str, NDArray[Any]], kind: str) -> Any:
     """A pandas, Polars or Arrow table of these columns."""
-    import narwhals as nw
-
+    package = importlib.import_module(kind)
+    if kind == "pyarrow":
+        return package.table(dict(columns))
     if kind == "polars":
         columns = {name: _for_polars(np.asarray(values)) for name, values in columns.items()}
-    return nw.from_dict(columns, backend=kind).to_native()  # type: ignore[arg-type]
+    return package.DataFrame(dict(columns))
 
 
 def _for_polars(values: NDArray[Any]) -> Any:

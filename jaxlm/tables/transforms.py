@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,8 +48,10 @@ def _contrast(name: str) -> Callable[..., Any]:
     return make
 
 
-def _treatment(reference: Any = None) -> Any:
-    return None if reference is None else _contrast("treatment")(reference)
+class Treatment(NamedTuple):
+    """The contrasts of each level with a baseline, which by default is the first."""
+
+    reference: object = None
 
 
 def _learn_scale(sample: Sample, center: Any = True, scale: Any = True, ddof: float = 1) -> State:
@@ -100,11 +102,11 @@ BUILT_IN: dict[str, Any] = {
     **{f"np.{name}": on_arrays(getattr(np, name)) for name in ("clip", "digitize", "isin", "round", "where")},
     **{f"contr.{name}": _contrast(name) for name in ("SAS", "custom", "diff", "helmert", "poly", "sum")},
     **{name: _contrast(name.lower()) for name in ("Diff", "Helmert", "Poly", "Sum")},
-    "contr.treatment": _contrast("treatment"),
-    "Treatment": _treatment,
+    "contr.treatment": lambda base=None: Treatment(base),
+    "Treatment": Treatment,
     "C": _categorical,
     "factor": _categorical,
-    "relevel": lambda values, ref: _categorical(values, _treatment(ref)),
+    "relevel": lambda values, ref: _categorical(values, Treatment(ref)),
     "I": lambda value: value,
     "offset": lambda value: as_floats(value),
     "log": on_arrays(lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base), as_floats),

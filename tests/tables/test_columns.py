@@ -188,8 +188,15 @@ def test_tables_come_back_in_their_kind(kind, cls):
     assert (frame.kind, frame.encoders[""].names) == (kind, ("Intercept", "s[T.b]", "u[T.d]", "t"))
 
 
-def test_importing_the_layer_loads_no_table_library():
-    code = "import sys, jaxlm.tables; assert not {'pandas', 'formulaic', 'narwhals'} & set(sys.modules)"
+def test_a_library_is_imported_only_when_it_is_needed():
+    code = """
+import sys, jaxlm.tables
+assert not {"pandas", "formulaic", "scipy.special"} & set(sys.modules)
+x = [1.0, 2, 4, 8]
+formula = "y ~ relevel(g, 'b') * log(x) + ns(x, df=2) + bs(x, df=4) + poly(x, 2)"
+jaxlm.tables.read_frame(formula, {"y": x, "x": x, "g": list("abab")})
+assert not {"formulaic", "scipy.special", "scipy.interpolate"} & set(sys.modules)
+"""
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

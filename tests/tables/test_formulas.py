@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxlm.tables import read_frame
+from jaxlm.tables import Encoder, read_frame
+from jaxlm.tables.terms import expand
 
 AS_FORMULAIC = """
 1; x; 0 + x; x - 1; -1 + a; x + a + z; 0 + a + b; a:b; 0 + a:b; a*b; b*a*g; a + a:b; b:a + a; a:b:g; a/b/g
@@ -14,7 +15,8 @@ C(k); C(k)*x; C(x > 3); C(z > 0):a; I(x**2) + log(x) + np.exp(z); {x + z}; I(x*z
 C(a, Treatment("q")); C(a, contr.treatment("r"))*b; C(k, contr.SAS); C(a, Sum); C(g, contr.helmert)*b
 0 + C(a, Sum); C(g, contr.poly):x + x; C(g, Diff); C(a, levels=["r", "p", "q"]); C(a, Sum)*C(g, Sum)
 center(x) + scale(z); standardize(x); scale(x, center=False); poly(x, 3); poly(x, degree=2, raw=True)
-bs(x, df=5); bs(x, knots=[2, 3], degree=2)
+bs(x, df=5); bs(x, knots=[2, 3], degree=2); bs(x, df=3, degree=0); bs(x, knots=[3, 3])
+bs(x, 4, upper_bound=4, extrapolation="clip"); bs(x, df=4, lower_bound=2, extrapolation="zero")
 bs(x, df=4)*a; a*bs(x, df=4); a:poly(x, 2):b; poly(x, 2):poly(z, 2)
 bs(x, df=5, include_intercept=True); 0 + bs(x, df=5, include_intercept=True); 0 + cr(x, df=4); 0 + cc(x, df=4)
 cr(x, df=3, constraints="center"); Q("x") + `z`; np.where(z > 0, x, 0); center(log(x)):a
@@ -139,6 +141,9 @@ def test_context_gives_functions_constants_and_columns(data):
         ("y ~ (x", "Cannot read"),
         ("y ~ log(x", "Cannot read"),
         ("y ~ x z", "Cannot read"),
+        ("y ~ (x + z)**a", "whole power"),
+        ("y ~ 'x'", "Cannot read"),
+        ("y ~ `x", "Cannot read"),
         ("y ~ log(x z)", "backticks"),
         ("y ~ (1 | a)", "not supported"),
         ("y = x", "needs one '~'"),
@@ -166,3 +171,62 @@ def test_context_gives_functions_constants_and_columns(data):
 def test_mistakes_are_named(formula, message, data):
     with pytest.raises(ValueError, match=message):
         read_frame(formula, data)
+
+
+def test_random_formulas_expand_as_formulaics_do():
+    rng = np.random.default_rng(2)
+
+    def draw(depth):
+        if not depth:
+            return rng.choice(list("abcde"))
+        left, right = draw(depth - 1), draw(rng.integers(depth))
+        forms = ["{} + {}", "({} + {})", "{} * {}", "{}:{}", "{} / {}", "{} %in% {}", "({} + {})**3"]
+        return rng.choice(forms).format(left, right)
+
+    for _ in range(100):
+        rhs = rng.choice(["", "0 + ", "-1 + "]) + draw(3) + rng.choice(["", " - a:b", " - 0", " + -1"])
+        expected = [str(term) for term in formulaic.Formula(f"y ~ {rhs}").rhs]
+        assert [":".join(f.label for f in term) or "1" for term in expand(f"y ~ {rhs}").terms] == expected
+
+
+@pytest.mark.parametrize("levels", [[-1.0, 1.0], ["lo", "hi"], [False, True]])
+@pytest.mark.parametrize("rhs", ["(a + b + c + d + e + f + g + h)**8", ".**1000000"])
+def test_a_high_power_is_the_full_factorial(rhs, levels):
+    runs = np.array(list(itertools.product(levels, repeat=8)))
+    matrix = design(f"y ~ {rhs}", dict(zip("abcdefgh", runs.T, strict=True), y=np.ones(256)))[1]
+    assert matrix.shape == (256, 256) and np.linalg.slogdet(matrix).logabsdet > -1e-9
+
+
+@pytest.mark.parametrize(("template", "count"), [("I({})", 400), ("abs(-({}))", 400), ("{{{}}}", 2000)])
+def test_a_long_sum_is_one_column(template, count):
+    table = {f"x{i}": [i, 1.0] for i in range(count)}
+    frame = read_frame("y ~ 0 + " + template.format(" + ".join(table)), table | {"y": [1, 2]})
+    loaded = Encoder.from_json(frame.encoders[""].to_json())
+    for matrix in (frame.matrices[""], loaded.encode(table)):
+        assert_array_equal(matrix.dense(), [[count * (count - 1) / 2], [count]])
+
+
+NUMBERS, FACTORS = [f"x{i}" for i in range(30)], [f"g{i}" for i in range(30)]
+
+
+@pytest.mark.parametrize(
+    "rhs",
+    [
+        " * ".join(NUMBERS),
+        f"({' + '.join(NUMBERS)})**30",
+        ":".join(FACTORS),
+        "bs(x0, df=10**9)",
+        "ns(x0, df=10**9)",
+        "cr(x0, df=10**9)",
+        "poly(x0, 10**9, raw=True)",
+    ],
+    ids=lambda rhs: rhs[:12],
+)
+def test_formulas_past_the_column_limit_are_refused(rhs):
+    table = dict.fromkeys(["y", *NUMBERS], (1, 2)) | dict.fromkeys(FACTORS, ("a", "b"))
+    with pytest.raises(ValueError, match="limit is 10,000"):
+        read_frame(f"y ~ {rhs}", table)
+
+
+def test_brackets_inside_text_close_nothing():
+    assert design("y ~ I(g == '(a]')", {"y": [1, 2], "g": ["(a]", "b"]})[1][:, 1].tolist() == [1, 0]
