@@ -1,5 +1,6 @@
 """What a saved fit holds: enough to summarize and predict, with no rows and no code."""
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -47,11 +48,20 @@ def restore(
         origin = _origin(document["origin"], arrays.pop("problems", None), curve, functions)
         slices = tuple(slice(*ends) for ends in document["slices"])
         solution = Solution.restore(arrays, tuple(document["names"]), options, slices)
-        if solution.estimates.coef.shape != (np.prod(document["shape"]), len(solution.names)):
-            raise LookupError("its arrays do not match its shape and names")
-    except (LookupError, TypeError, AttributeError) as error:
+        _check_shapes(solution, document["shape"], origin)
+    except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise archive.damaged(path, error) from error
     return solution, tuple(document["shape"]), origin
+
+
+def _check_shapes(solution: Solution, shape: list[int], origin: Origin) -> None:
+    """Refuse a shape that the arrays do not bear out, before anything of that shape is built."""
+    size, width = math.prod(shape), len(solution.names)
+    places = (math.prod(origin.shape or ()),) if origin.problems is None else origin.problems.shape
+    entries = sum(map(math.prod, origin.layout.shapes)) if origin.layout else 0
+    coef, status = solution.estimates.coef, solution.estimates.status
+    if coef.shape != (size, width) or status.shape != (size,) or places != (size,) or entries > width:
+        raise LookupError("its arrays do not match its shape and names")
 
 
 def _family_json(family: Family) -> Json:

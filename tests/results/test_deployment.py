@@ -1,8 +1,10 @@
 import io
 import json
+import os
 import pickle
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -33,7 +35,7 @@ def path(tmp_path):
 def rewrite(path, name, change):
     with zipfile.ZipFile(path) as archive:
         entries = {entry: archive.read(entry) for entry in archive.namelist()}
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for entry, content in entries.items():
             archive.writestr(entry, change(content) if entry == name else content)
 
@@ -94,7 +96,7 @@ def test_damaged_and_newer_files_are_refused(linear, path):
     changes = [
         ("matrix.npy", lambda _: objects.getvalue(), "damaged"),
         ("fit.json", lambda text: json.dumps({**json.loads(text), "names": ["x"]}), "damaged"),
-        ("fit.json", lambda text: json.dumps({**json.loads(text), "version": 2}), "newer"),
+        ("fit.json", lambda text: json.dumps({**json.loads(text), "version": 99}), "newer"),
     ]
     for name, change, message in changes:
         path.write_bytes(whole)
@@ -112,6 +114,65 @@ def test_a_failed_save_keeps_the_old_file(linear, counts, path, monkeypatch):
     with pytest.raises(OSError):
         counts.save(path)
     assert str(jaxlm.load(path)) == str(linear) and len(list(path.parent.iterdir())) == 1
+
+
+def test_saving_keeps_permissions_and_links(linear, counts, path):
+    link = path.with_name("latest")
+    link.symlink_to(path.name)
+    linear.save(link)  # which points to nothing yet
+    for mode in (0o600, 0o666):
+        path.chmod(mode)
+        os.utime(path, (0, 0))
+        counts.save(link)
+        assert link.is_symlink() and path.stat().st_mode & 0o777 == mode and path.stat().st_mtime > 0
+    assert str(jaxlm.load(path)) == str(counts) and len(list(path.parent.iterdir())) == 2
+
+
+def test_only_a_regular_file_is_replaced(linear, path):
+    os.mkfifo(path)
+    with pytest.raises(OSError, match="Not a regular file"):
+        linear.save(path)
+    assert path.is_fifo()
+
+
+def header(shape, descr="<f8"):
+    file = io.BytesIO()
+    np.lib.format.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": shape})
+    return file.getvalue()
+
+
+def with_origin(**claims):
+    def change(text):
+        document = json.loads(text)
+        return json.dumps(document | {"origin": document["origin"] | claims})
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("matrix.npy", lambda _: header((10**14,))),
+        ("matrix.npy", lambda _: header((10**14, 0))),
+        ("matrix.npy", lambda _: header((1,), "<U500000000")),
+        ("matrix.npy", lambda _: header((2**20,)) + bytes(2**23)),
+        ("matrix.npy", lambda content: content + bytes(2**23)),
+        ("fit.json", lambda text: text + b" " * 2**25),
+        ("fit.json", with_origin(shape=[10**12])),
+        ("fit.json", with_origin(layout={"shape": [10**12]})),
+        ("fit.json", with_origin(groups={"by": ["g"], "keys": [["a"]], "types": ["<U500000000"]})),
+    ],
+)
+def test_a_claimed_size_takes_no_memory(linear, path, name, change):
+    linear.save(path)
+    rewrite(path, name, change)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="damaged"):
+            jaxlm.load(path)
+        assert tracemalloc.get_traced_memory()[1] < 2**22
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_version_1_file_still_loads():
