@@ -33,6 +33,8 @@ class Reader:
         self.given = {name: value for name, value in given.items() if value is not None}
         self.given |= self.given.pop("columns", {})
         self.is_table = bool(self.origin.encoders)
+        if self.is_table:  # so that each column is read once
+            self.new = Table(new)
         self.length = self._length()
         self.complete = np.ones(self.length, bool)
         self.shape = fit.shape
@@ -41,8 +43,10 @@ class Reader:
     def read(self, predictors: Collection[int], inputs: Collection[str]) -> tuple[NewRows, Shape]:
         """The rows with these predictors and per-row inputs, and the batch axes of their results."""
         shape = self.shape
-        designs = {k: self._design(k) for k in predictors}
         values = {name: self._response() if name == "y" else self._numbers(name) for name in inputs}
+        if self.is_table and "y" in values:
+            self.complete &= self._scored(values)
+        designs = {k: self._design(k) for k in predictors}
         grouped = self.origin.groups is not None and shape and self.solution.size
         owners = self._owners() if grouped else None
         if owners is not None and any(self.shapes.values()):
@@ -67,6 +71,16 @@ class Reader:
         designs = {k: flat_design(design) for k, design in designs.items()}
         return NewRows(solution, designs, self.complete[None], owners, jax.tree.map(flat, values)), whole
 
+    def _scored(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the rows that count in some problem's total. The others may hold any level or group."""
+        scored = self.new.complete(name for e in self.origin.encoders.values() for name in e.variables)
+        if self.origin.groups is not None and self.shape:
+            scored &= self.new.complete(self.origin.groups.by)
+        for name, value in values.items():
+            counts = value > 0 if name in ("weights", "freq_weights", "trials") else ~np.isnan(value)
+            scored &= counts.any(axis=tuple(range(counts.ndim - 1)))
+        return scored
+
     def _batch_shape(self) -> Shape:
         if not self.solution.size:  # a selection may be empty, though inputs may not
             return np.broadcast_shapes(self.shape, *self.shapes.values())
@@ -74,7 +88,7 @@ class Reader:
 
     def _length(self) -> int:
         if self.is_table or (self.origin.entry == "fit_curve" and hasattr(self.new, "columns")):
-            return Table(self.new).n
+            return Table.of(self.new).n
         if self.origin.entry != "fit_curve":
             return as_matrix(self.new, "new").shape[-2]
         leaves = self.new.values() if isinstance(self.new, Mapping) else [self.new]
@@ -95,7 +109,7 @@ class Reader:
     def _numbers(self, name: str) -> np.ndarray:
         """A per-row option: as given now, or from the column that the fit named."""
         fitted = self.solution.options.numbers.get(name)
-        has_column = isinstance(fitted, str) and fitted in Table(self.new)
+        has_column = isinstance(fitted, str) and fitted in Table.of(self.new)
         if name in self.given or has_column:
             return self._rows(self.given.get(name, fitted), name)
         if fitted is None or name == "freq_weights":
@@ -121,7 +135,7 @@ class Reader:
         assert groups is not None
         kept, first = np.unique(index, return_index=True)
         groups = replace(groups, keys={name: keys[kept] for name, keys in groups.keys.items()})
-        found = groups.locate(self.new, unseen=self.unseen)
+        found = groups.locate(self.new, unseen=self.unseen, rows=self.complete)
         self.complete &= found >= 0
         return first[found]
 
@@ -129,7 +143,7 @@ class Reader:
         key = self.solution.options.family.parameters[k] if k else ""
         names = self.solution.names[self.solution.slices[k]]
         if key in self.origin.encoders:
-            matrix = self.origin.encoders[key].encode(self.new, unseen=self.unseen)
+            matrix = self.origin.encoders[key].encode(self.new, unseen=self.unseen, rows=self.complete)
             self.complete &= matrix.complete
             design = NewDesign([self._columns(block) for block in matrix.blocks], matrix.offset)
         elif k == 0:

@@ -1,6 +1,7 @@
 """What the summary of one fit holds, and the digest of a batch."""
 
 import math
+import textwrap
 from collections.abc import Iterator
 
 import numpy as np
@@ -60,7 +61,26 @@ def _heading(fit: Base) -> list[str]:
     lines = [f"Model: {_model(fit)}"]
     for key, encoder in fit._origin.encoders.items():
         lines.append(f"Formula{f' for {key}' * bool(key)}: {encoder.formula}")
-    return lines
+    return [*lines, *_modelled_levels(fit), *_baselines(fit)]
+
+
+def _modelled_levels(fit: Base) -> Iterator[str]:
+    response = fit._origin.response
+    if response is None:
+        return
+    shown = set(fit._origin.labels().get("response", response.names))  # after indexing, only its own
+    pairs = [
+        f"{name} = {one!r} against {zero!r}" for name, (zero, one) in response.levels.items() if name in shown
+    ]
+    if pairs:
+        yield f"Level modelled: {listed(pairs)}"
+
+
+def _baselines(fit: Base) -> list[str]:
+    encoders = fit._origin.encoders.values()
+    levels = dict.fromkeys(f"{name} = {level!r}" for e in encoders for name, level in e.baselines.items())
+    text = f"Baseline{'s' * (len(levels) > 1)}: {', '.join(levels)}"
+    return textwrap.wrap(text, 100, subsequent_indent="  ", break_on_hyphens=False) if levels else []
 
 
 def _keys(fit: Base, index: np.ndarray) -> list[str]:

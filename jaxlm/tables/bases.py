@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .checks import check_choice
-from .columns import Floats
+from .columns import Column, Floats
 from .matrix import MAX_COLUMNS
 from .sample import Sample, State, Stateful
 
@@ -16,6 +16,9 @@ from .sample import Sample, State, Stateful
 class Basis(NamedTuple):
     columns: dict[Any, Floats]
     spans_intercept: bool = False  # its columns add up to 1, so beside an intercept the first is dropped
+
+
+Value = Column | Basis  # of a factor in a formula
 
 
 def _formulaic(name: str, x: Floats, state: State, *args: Any, **options: Any) -> Any:

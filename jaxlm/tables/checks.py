@@ -9,6 +9,7 @@ import numpy as np
 
 from .columns import Codes, Column, Floats, Labels, Mask, Numbers
 from .table import Table
+from .text import ambiguous_na
 
 
 def check_choice(option: str, value: str, *choices: str) -> None:
@@ -53,6 +54,16 @@ class Checker:
             column = table[name]
             if isinstance(column, Numbers) and column.values.dtype.kind == "f" and not column.spotless:
                 self.finite(column.values, f"Column {name!r}")
+
+    def text(self, table: Table, names: Iterable[str]) -> None:
+        """Refuse the text NA in these columns, which a comparison or a function would take for a label."""
+        for name in names:
+            column = table[name]
+            if isinstance(column, Labels) and column.typed and "NA" in column.levels:
+                doubtful = column.spread(column.levels == "NA", False)
+                self.spoilt |= doubtful
+                if (doubtful & self.rows).any() and not self.allow_unseen:
+                    raise ambiguous_na(name)
 
     def codes(self, labels: Labels, levels: tuple[object, ...], what: str) -> Codes:
         """Each row's position in `levels`, or -1."""

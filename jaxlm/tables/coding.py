@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .bases import Basis
+from .bases import Basis, Value
 from .checks import Checker
 from .columns import Labels, Mask, find_levels, plain
-from .expression import Value
 from .matrix import MAX_COLUMNS, Strip, check_memory, check_width
-from .text import check_is_factor
+from .text import ambiguous_na, check_is_factor
 from .transforms import Treatment
 
 
@@ -24,6 +23,7 @@ class Coding:
     levels: tuple[Any, ...] | None = None  # None for numbers
     base: int = 0  # the level that treatment coding leaves out
     contrasts: tuple[list[float], ...] | None = None  # any other coding: each column's value per level
+    boolean: bool = False  # whether its columns are 1 - x and x, of a number that stands for a truth value
 
     def suffixes(self, reduced: bool) -> tuple[str, ...]:
         return self.reduced if reduced and self.reduced is not None else self.full
@@ -33,9 +33,10 @@ class Coding:
         what = f"Term {label!r}"
         if isinstance(value, Basis):
             return [checker.finite(column, what) for column in value.columns.values()]
-        if self.levels is None:
-            return [checker.floats(value, what)]
-        return [checker.codes(value.labels(), self.levels, what)]
+        if self.levels is not None:
+            return [checker.codes(value.as_factor(), self.levels, what)]
+        floats = checker.floats(value, what)
+        return [1 - floats, floats] if self.boolean else [floats]
 
     def strips(self, columns: list[Any], label: str, reduced: bool) -> list[Strip]:
         if self.levels is None:
@@ -59,6 +60,11 @@ class Coding:
     def from_json(cls, state: Mapping[str, Any]) -> Coding:
         values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in state.items()}
         return cls(**values)
+
+
+NUMBER = Coding(("",))
+# A boolean is a factor of two levels, as in R. Its one contrast is itself, and keeps its plain name.
+BOOLEAN = Coding(("[False]", "[True]"), ("",), boolean=True)
 
 
 class Survey:
@@ -86,14 +92,19 @@ class Survey:
                 check_is_factor(self.label, self.typed)
                 check_width(len(self.seen), f"the factor {self.label!r} has {len(self.seen):,} levels")
         elif not self.seen:
-            self.numeric = Coding(("",))
+            self.numeric = BOOLEAN if value.values.dtype == bool else NUMBER
         return self
 
     def levels(self) -> list[Any]:
+        """Return the levels of the usable rows, in their order."""
+        if self.typed and "NA" in self.seen:
+            check_is_factor(self.label, self.typed)  # numbers among NAs have a better message
+            raise ambiguous_na(self.label)
         order = self.order if self.order is not None else [*self.declared, *sorted(self.seen)]
-        if unlisted := self.seen.difference(order):
+        places = dict(zip(self.seen, find_levels(self.seen, dict.fromkeys(order)), strict=True))
+        if unlisted := [level for level, place in places.items() if place < 0]:
             raise ValueError(f"{self.label!r} has the level {min(unlisted)!r}, which levels= does not list.")
-        return [level for level in dict.fromkeys(order) if level in self.seen]
+        return sorted(places, key=places.__getitem__)
 
     def coding(self) -> Coding:
         if self.numeric is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from .text import not_numbers
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int32]
+Index = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Numbers:
     values: NDArray[Any]
     missing: Mask
     spotless: bool = False  # whether it is known that all are finite numbers, and none is missing
+    period: object = None  # pandas' frequency, if the times are the starts of periods
 
     def floats(self) -> Floats:
         """A new array, with NaN where a value is missing."""
@@ -35,6 +37,19 @@ class Numbers:
 
     def labels(self) -> Labels:
         return Labels(self.name, *factorize(self.values, self.missing))
+
+    def as_factor(self) -> Labels:
+        """Return the labels that people read, in which a period has its own name, such as 2024Q1."""
+        labels = self.labels()
+        if self.period is None:
+            return labels
+        import pandas as pd
+
+        names = pd.DatetimeIndex(labels.levels).to_period(self.period).astype(str)
+        return replace(labels, levels=np.array(names, object))
+
+    def take(self, rows: Index) -> Numbers:
+        return replace(self, values=self.values[rows], missing=self.missing[rows])
 
 
 @dataclass(frozen=True)
@@ -63,6 +78,12 @@ class Labels:
 
     def labels(self) -> Labels:
         return self
+
+    def as_factor(self) -> Labels:
+        return self
+
+    def take(self, rows: Index) -> Labels:
+        return replace(self, codes=self.codes[rows])
 
     def spread(self, per_level: NDArray[Any], missing: Any) -> NDArray[Any]:
         """One value per row, from one per level."""
@@ -125,9 +146,10 @@ def find_levels(levels: Iterable[object], known: Iterable[object]) -> Codes:
 
 def _as_typed(level: object) -> object:
     """Return 0.1 for 0.10000000149..., its float32, and any other level as it is."""
-    if isinstance(level, float | np.floating) and abs(level) < 2**23 and float(np.float32(level)) == level:
-        return float(str(np.float32(level)))
-    return level
+    if not isinstance(level, float | np.floating) or abs(float(level)) >= 2**23:  # from there all are whole
+        return level
+    narrow = np.float32(level)
+    return float(str(narrow)) if float(narrow) == level else level
 
 
 def factorize(values: NDArray[Any], missing: Mask) -> tuple[Codes, NDArray[Any]]:

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from .bases import Value
 from .checks import Checker, check_choice
-from .coding import Coding
-from .columns import Floats
-from .expression import Expression, Value
+from .coding import NUMBER, Coding
+from .columns import Floats, Mask
+from .expression import Expression
 from .matrix import Matrix, Strip, check_width, interact, to_blocks
 from .rank import Piece, full_rank_pieces
 from .table import Table
@@ -36,7 +37,8 @@ class Side:
         return tuple(dict.fromkeys(name for e in self.expressions.values() for name in e.columns))
 
     def evaluate(self, table: Table) -> dict[str, Value]:
-        return {label: expression.evaluate(table) for label, expression in self.expressions.items()}
+        """Return each factor's value on other rows than those that it has learnt from."""
+        return {label: expression.repeat(table) for label, expression in self.expressions.items()}
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -81,20 +83,40 @@ class Encoder:
                     f"{self.formula!r} gives two coefficients the name {name!r}. Rename a column."
                 )
 
+    @classmethod
+    def learn(cls, side: Side, codings: Mapping[str, Coding]) -> Encoder:
+        """Return the encoder in which booleans are plain numbers, unless as factors they fit more."""
+        encoder = cls(side, codings)
+        if not any(coding.boolean for coding in codings.values()):
+            return encoder
+        plain = cls(side, {label: NUMBER if coding.boolean else coding for label, coding in codings.items()})
+        return plain if len(plain.names) == len(encoder.names) else encoder
+
+    @property
+    def baselines(self) -> dict[str, object]:
+        """The level that the others are compared with, of each factor that has one."""
+        factors = {factor for pieces in self._pieces.values() for piece in pieces for factor in piece}
+        return {
+            label: coding.levels[coding.base]
+            for label, coding in self.codings.items()
+            if coding.levels and coding.contrasts is None and (label, True) in factors
+        }
+
     def _names(self, piece: Piece) -> list[str]:
         parts = [[label + end for end in self.codings[label].suffixes(reduced)] for label, reduced in piece]
         return [":".join(name[::-1]) or "Intercept" for name in product(*parts[::-1])]
 
-    def encode(self, table: Any, *, unseen: str = "raise") -> Matrix:
-        """One row for each row of `table`."""
+    def encode(self, table: Any, *, unseen: str = "raise", rows: Mask | bool = True) -> Matrix:
+        """Return a row for each row of `table`. Outside `rows`, a bad value only leaves it incomplete."""
         check_choice("unseen", unseen, "raise", "nan")
-        table = Table(table)
-        checker = Checker(table.complete(self.variables), allow_unseen=unseen == "nan")
+        table = Table.of(table)
+        checker = Checker(table.complete(self.variables) & rows, allow_unseen=unseen == "nan")
         return self.build(table, self.side.evaluate(table), checker)
 
     def build(self, table: Table, values: Mapping[str, Value], checker: Checker) -> Matrix:
         """The matrix of factors that are already evaluated."""
         checker.columns(table, self.variables)
+        checker.text(table, (name for e in self.side.expressions.values() for name in e.computed_from))
         columns = {label: self.codings[label].read(value, label, checker) for label, value in values.items()}
         strips = [
             strip

@@ -6,25 +6,26 @@ import ast
 import copy
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from .bases import Basis
-from .columns import Column, Floats, Labels, Mask, Numbers
+from .bases import Basis, Value
+from .columns import Column, Floats, Mask, Numbers
 from .grammar import chain_of, read_program
 from .operators import calculate, compare
 from .readers import read_column
+from .rowwise import is_rowwise
 from .sample import Sample, State, Stateful
 from .syntax import Factor
 from .table import Table, has_rows, unknown_column
 from .transforms import BUILT_IN, CONSTANTS, CONTRASTS, as_floats, on_arrays
 
-Value = Numbers | Labels | Basis
 # Given a call's key, its first argument and the way to learn from a sample, returns its state.
 Learner = Callable[[str, Floats, Callable[[Sample], State]], State]
+VERSION = 2
 ABSENT: Any = object()
 NO_METHODS = "In a formula a column has no attributes or methods: compute this in the table first."
 
@@ -33,17 +34,15 @@ class Pending(Exception):
     """Raised by a learner that has more rows to see before it can give a state."""
 
 
-def learn_from(rows: Mask) -> Learner:
-    return lambda key, values, learn: learn(Sample.of(values[rows]))
-
-
-@dataclass(frozen=True)
+@dataclass
 class Expression:
     label: str
     source: str
     columns: tuple[str, ...]
     context: dict[str, Any]  # the caller's functions and constants that it uses
     states: dict[str, State] = field(default_factory=dict)  # of its transforms, filled while learning
+    rowwise: bool | None = None  # whether it treats each row on its own; None until that has been tried
+    version: int = VERSION  # of the rules by which it reads its columns
 
     @classmethod
     def bind(cls, factor: Factor, table: Table, context: Mapping[str, Any]) -> Expression:
@@ -74,21 +73,59 @@ class Expression:
                     raise ValueError(f"Unknown function {name!r} in {factor.label!r}.{hint}")
         return cls(factor.label, factor.source, tuple(columns), used)
 
+    @property
+    def computed_from(self) -> list[str]:
+        """The columns that it computes with, and that are not declared as factors."""
+        program = read_program(self.source)
+        if isinstance(program.tree, ast.Name) or self.version == 1:
+            return []
+        return [name for name in self.columns if name in program.undeclared]
+
+    def learn(self, table: Table, rows: Mask) -> Value:
+        """Return its value on the table that is fitted, having learnt from the usable `rows`."""
+        value = self.evaluate(table, lambda key, values, learn: learn(Sample.of(values[rows])))
+        self.rowwise = self.is_rowwise(table, value)
+        return value
+
+    def repeat(self, table: Table) -> Value:
+        """Return its value on other rows than those it has learnt from."""
+        if self.rowwise is not False:
+            value = self.evaluate(table)
+            if self.rowwise or self.is_rowwise(table, value):
+                return value
+        raise ValueError(
+            f"The term {self.label!r} gives a row a value that depends on the other rows, so on new rows "
+            "it would not mean what it did in the fit. Use center(), scale() or a statistic such as "
+            "mean(x), which are remembered, or store its values as a column."
+        )
+
+    def is_rowwise(self, table: Table, value: Value) -> bool:
+        """Return whether the `value` that it has on `table` comes from each row alone."""
+        if not (self.columns and any(map(callable, self.context.values()))):
+            return True
+        return is_rowwise(self._compute, self._inputs(table), value, table.complete(self.columns))
+
     def evaluate(self, table: Table, learner: Learner | None = None) -> Value:
-        tree = read_program(self.source).tree
-        if isinstance(tree, ast.Name) and self.columns:
-            return table[tree.id]
+        return self._compute(self._inputs(table), table.n, learner)
+
+    def _inputs(self, table: Table) -> dict[str, Column]:
         inputs = {name: table[name] for name in self.columns}
+        return {name: _as_in_version_1(c) for name, c in inputs.items()} if self.version == 1 else inputs
+
+    def _compute(self, inputs: Mapping[str, Column], n: int, learner: Learner | None = None) -> Value:
+        tree = read_program(self.source).tree
+        if isinstance(tree, ast.Name) and inputs:
+            return inputs[tree.id]
         try:
             with np.errstate(all="ignore"):  # bad values are reported later, with their row
-                return self._shape(self._walk(tree, inputs, learner), table.n)
+                return self._shape(self._walk(tree, inputs, learner), n)
         except Pending:
             raise
         except Exception as error:
             reason = re.sub(r"^[_<]\S*\(\)", "the function", str(error))  # a private name means nothing
             raise ValueError(f"Cannot evaluate {self.label!r}: {reason}") from error
 
-    def _walk(self, tree: ast.expr, inputs: dict[str, Column], learner: Learner | None) -> Any:
+    def _walk(self, tree: ast.expr, inputs: Mapping[str, Column], learner: Learner | None) -> Any:
         def walk(node: Any) -> Any:
             match node:
                 case ast.Constant(value):
@@ -154,6 +191,8 @@ class Expression:
             "columns": list(self.columns),
             "constants": {name: value for name, value in constants.items() if value is not ABSENT},
             "states": {key: _plain(state) for key, state in self.states.items()},
+            "rowwise": self.rowwise,
+            "version": self.version,
         }
 
     @classmethod
@@ -171,7 +210,17 @@ class Expression:
                     f"If you trust it, pass functions={{{name!r}: ...}}."
                 )
         context = constants | {name: functions[name] for name in needed}
-        return cls(state["label"], state["source"], tuple(state["columns"]), context, dict(state["states"]))
+        learnt = dict(state["states"]), state.get("rowwise"), state.get("version", 1)
+        return cls(state["label"], state["source"], tuple(state["columns"]), context, *learnt)
+
+
+def _as_in_version_1(column: Column) -> Column:
+    """Return a column as the fits in the first saved files read it: periods as text, floats as float64."""
+    if isinstance(column, Numbers) and column.period is not None:
+        return column.as_factor()
+    if isinstance(column, Numbers) and column.values.dtype.kind in "fO":
+        return replace(column, values=column.floats())
+    return column
 
 
 def _look_up(name: str, context: Mapping[str, Any]) -> Any:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .bases import Value
 from .checks import Checker, check_choice
 from .coding import Survey
 from .columns import Column, Floats, Mask
 from .encoder import Encoder, Side
-from .expression import Value, learn_from
 from .groups import Groups
 from .matrix import Matrix
 from .model import LEFT, Encoders, bind
@@ -66,7 +66,7 @@ def read_frame(
     """
     check_choice("on_invalid", on_invalid, "raise", "status")
     strict = on_invalid == "raise"
-    table, keys = table if isinstance(table, Table) else Table(table), _by_columns(by)
+    table, keys = Table.of(table), _by_columns(by)
     reserved = [*keys, *named_columns(numbers, labels)]
     sides = encoders.sides if encoders else bind(formula, formulas, table, context, reserved)
     if bool(sides[LEFT].expressions) == (responses is not None):
@@ -126,7 +126,7 @@ def _learn(
     sides: Mapping[str, Side], table: Table, rows: Mask
 ) -> tuple[Encoders, dict[str, dict[str, Value]]]:
     values = {
-        key: {label: e.evaluate(table, learn_from(rows)) for label, e in side.expressions.items()}
+        key: {label: e.learn(table, rows) for label, e in side.expressions.items()}
         for key, side in sides.items()
     }
     surveys = {key: {label: Survey(label).add(v, rows) for label, v in values[key].items()} for key in sides}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .operators import COMPARISONS, NUMERIC
 from .syntax import to_python, to_text, unquote
-from .transforms import STATISTICS
+from .transforms import FACTOR_MAKERS, STATISTICS
 
 ALLOWED = (
     *(ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.Call, ast.keyword),
@@ -20,6 +20,7 @@ class Program(NamedTuple):
     tree: ast.expr
     values: tuple[str, ...]  # the names that it reads
     functions: tuple[str, ...]  # the names that it calls
+    undeclared: frozenset[str]  # the names that it reads outside C(), factor() and relevel()
 
 
 class _Names(ast.NodeTransformer):
@@ -71,10 +72,16 @@ def read_program(source: str) -> Program:
                 f"{part!r} is not allowed in {source!r}. A term may use columns, constants, "
                 "arithmetic, comparisons and calls of named functions."
             )
-    called = {node.func for node in nodes if isinstance(node, ast.Call)}
-    names = [node for node in nodes if isinstance(node, ast.Name)]
-    values = dict.fromkeys(name.id for name in names if name not in called)
-    return Program(tree, tuple(values), tuple(dict.fromkeys(name.id for name in names if name in called)))
+    calls = {node.func: node for node in nodes if isinstance(node, ast.Call)}
+    called = [node for node in nodes if isinstance(node, ast.Name) and node in calls]
+    read = [node for node in nodes if isinstance(node, ast.Name) and node not in calls]
+    declared = {node for name in called if name.id in FACTOR_MAKERS for node in ast.walk(calls[name])}
+    return Program(
+        tree,
+        values=tuple(dict.fromkeys(name.id for name in read)),
+        functions=tuple(dict.fromkeys(name.id for name in called)),
+        undeclared=frozenset(name.id for name in read if name not in declared),
+    )
 
 
 def _allowed(node: ast.AST) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .checks import check_choice
-from .columns import Codes, factorize, plain
+from .columns import Codes, Mask, factorize, plain
 from .table import Table
 
 
@@ -22,18 +22,18 @@ class Groups:
 
     @classmethod
     def read(cls, table: Table, by: tuple[str, ...]) -> Groups:
-        columns = [table[name].labels().compact() for name in by]
+        columns = [table[name].as_factor().compact() for name in by]
         codes = _combine([column.codes for column in columns])
         example = np.zeros(codes.max(initial=-1) + 2, np.intp)  # a row of each group, and one without
         example[codes] = np.arange(table.n)
         keys = {name: c.levels[c.codes[example[:-1]]] for name, c in zip(by, columns, strict=True)}
         return cls(by, keys, codes)
 
-    def locate(self, table: Any, *, unseen: str = "raise") -> Codes:
-        """The group of each row of a new table, or -1."""
+    def locate(self, table: Any, *, unseen: str = "raise", rows: Mask | bool = True) -> Codes:
+        """Return the group of each row of a new table, or -1. Only `rows` must be in a known one."""
         check_choice("unseen", unseen, "raise", "nan")
-        table, count = Table(table), len(self.keys[self.by[0]])
-        columns = [table[name].labels() for name in self.by]
+        table, count = Table.of(table), len(self.keys[self.by[0]])
+        columns = [table[name].as_factor() for name in self.by]
         stacked = []  # the known groups, followed by the new rows
         for name, column in zip(self.by, columns, strict=True):
             keys = plain(self.keys[name])
@@ -44,7 +44,7 @@ class Groups:
         group = np.full(codes.max(initial=-1) + 2, -1, np.int32)
         group[codes[:count]] = np.arange(count)
         found = group[codes[count:]]
-        new = (found < 0) & table.complete(self.by)
+        new = (found < 0) & table.complete(self.by) & rows
         if unseen == "raise" and new.any():
             row = int(new.argmax())
             key = ", ".join(f"{column.name}={column.value(row)!r}" for column in columns)
@@ -61,6 +61,8 @@ class Groups:
 
     @classmethod
     def from_json(cls, state: Mapping[str, Any]) -> Groups:
+        if any(np.dtype(name).kind not in "biufmMO" for name in state["types"]):  # others claim a size
+            raise TypeError(state["types"])
         columns = zip(state["by"], state["keys"], state["types"], strict=True)
         return cls(tuple(state["by"]), {name: np.array(values, dtype) for name, values, dtype in columns})
 

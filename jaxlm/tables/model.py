@@ -27,7 +27,7 @@ class Encoders(NamedTuple):
     def learn(cls, sides: Mapping[str, Side], surveys: Mapping[str, Mapping[str, Survey]]) -> Encoders:
         response = Response.learn(sides[LEFT], surveys[LEFT])
         predictors = {
-            key: Encoder(side, {label: survey.coding() for label, survey in surveys[key].items()})
+            key: Encoder.learn(side, {label: survey.coding() for label, survey in surveys[key].items()})
             for key, side in sides.items()
             if key != LEFT
         }

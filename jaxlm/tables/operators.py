@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .columns import Labels, Numbers, days
+from .columns import Floats, Labels, Numbers, days
 from .transforms import as_array, as_floats
 
 NUMERIC: dict[type, Any] = {
@@ -46,12 +46,33 @@ def calculate(operator: ast.AST, *operands: Any) -> Any:
 def compare(operator: ast.AST, left: Any, right: Any) -> Any:
     function = COMPARISONS[type(operator)]
     if _is_time(left) or _is_time(right):
-        return function(*(days(np.array(v, "M8")) if _is_text(v) else as_floats(v) for v in (left, right)))
+        return function(_as_days(left, right), _as_days(right, left))
     if not (_is_text(left) and _is_text(right)):
-        return function(as_floats(left), as_floats(right))
+        return function(_as_stored(left, right), _as_stored(right, left))
     if not isinstance(operator, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
         raise ValueError("text can be compared only with ==, != and in")
     return function(np.asarray(as_array(left), object), np.asarray(as_array(right), object))
+
+
+def _as_days(value: object, other: object) -> Floats:
+    """Return one side of a comparison of times, where text is a date, or one of the `other`'s periods."""
+    if isinstance(value, Numbers) or not _is_text(value):
+        return as_floats(value)
+    if isinstance(other, Numbers) and other.period is not None:
+        import pandas as pd
+
+        value = pd.PeriodIndex(np.ravel(as_array(value)).tolist(), freq=other.period).to_timestamp()
+    return days(np.array(value, "M8"))
+
+
+def _as_stored(value: object, other: object) -> Floats:
+    """Return one side of a comparison, with a constant rounded as the `other` would store it.
+
+    Otherwise no float32 would equal 0.1.
+    """
+    if isinstance(value, float | list) and isinstance(other, Numbers) and other.values.dtype.char in "ef":
+        value = np.asarray(value, other.values.dtype)
+    return as_floats(value)
 
 
 def _is_time(value: Any) -> bool:

@@ -51,7 +51,7 @@ def as_labels(column: Column, what: str) -> Labels:
 
 def read_numbers(table: Any, column_or_array: Any, what: str) -> Any:
     """One numeric option of a new table: float64 with NaN where missing. A scalar fills every row."""
-    table = Table(table)
+    table = Table.of(table)
     column = read_option(table, column_or_array, what)
     if not isinstance(column, Column):
         return np.array(column, np.float64) if has_rows(column) else np.full(table.n, column, np.float64)

@@ -62,13 +62,16 @@ def _from_pandas(series: Any, name: str) -> Column:
         return _from_arrow(array.__arrow_array__(), name)
     if isinstance(dtype, pd.DatetimeTZDtype):
         return _from_numpy(np.asarray(array.tz_convert(None)), name)
+    if isinstance(dtype, pd.PeriodDtype):
+        starts = np.asarray(array.to_timestamp())
+        return Numbers(name, starts, np.isnat(starts), period=dtype.freq)
     if isinstance(dtype, pd.StringDtype):
         codes, distinct = array.factorize()
         return _text(name, codes, distinct.tolist())
     if dtype.kind in "iub" and hasattr(dtype, "numpy_dtype"):
         return Numbers(name, array.to_numpy(dtype.numpy_dtype, na_value=0), array.isna())
     if dtype.kind == "f":
-        return _from_numpy(array.to_numpy(np.float64, na_value=np.nan), name)
+        return _from_numpy(array.to_numpy(getattr(dtype, "numpy_dtype", float), na_value=np.nan), name)
     return _from_objects(np.asarray(array, object), name)
 
 
@@ -78,6 +81,8 @@ def _from_arrow(array: Any, name: str) -> Column:
     kind = array.type
     if pa.types.is_floating(kind):  # the usual case, which a stream meets for every batch
         return _from_numpy(array.to_numpy(zero_copy_only=False), name)
+    if getattr(kind, "extension_name", "") == "pandas.period":
+        return _from_pandas(array.to_pandas(), name)
     if pa.types.is_dictionary(kind):
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
         codes = array.indices.cast(pa.int32()).fill_null(-1).to_numpy()
@@ -105,6 +110,11 @@ def _from_polars(series: Any, name: str) -> Column:
         codes = series.cast(pl.String).cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
         labels = _text(name, codes.fill_null(-1).to_numpy(), distinct)
         return labels if dtype == pl.String else replace(labels, typed=())  # a factor is meant
+    if str(dtype) in ("Int128", "UInt128"):  # NumPy has no such type
+        narrow = series.cast(pl.Int64, strict=False)
+        if narrow.null_count() > series.null_count():
+            return _from_objects(np.array(series.to_list(), object), name)
+        series = narrow
     if series.has_nulls() and (dtype.is_integer() or dtype == pl.Boolean):
         return Numbers(name, series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
     return _from_numpy(series.to_numpy(), name)
@@ -121,8 +131,10 @@ def _from_objects(values: NDArray[Any], name: str) -> Column:
     match pd.api.types.infer_dtype(distinct):
         case "boolean":
             levels = distinct.astype(bool)
-        case "integer" if np.abs(distinct).max() < 2**63:
-            levels = distinct.astype(np.int64)
+        case "integer":  # larger ones stay objects, since as floats two ids could become one
+            levels = distinct.astype(np.int64) if np.abs(distinct).max() < 2**63 else distinct
+        case "period":
+            return _from_pandas(pd.PeriodIndex(distinct).array.take(codes, allow_fill=True), name)
         case "date" | "datetime" | "datetime64":
             levels = pd.to_datetime(distinct, utc=True).tz_convert(None).to_numpy()
         case "timedelta" | "timedelta64":
@@ -144,7 +156,7 @@ def _text(name: str, codes: NDArray[Any], typed: list[str]) -> Labels:
 
 def _declared(codes: NDArray[Any], categories: Column, ordered: bool) -> Labels:
     """Levels in the order of `categories`, some of which may have merged or gone as blanks."""
-    labels = categories.labels()
+    labels = categories.as_factor()
     order = np.array(list(dict.fromkeys(labels.codes[~labels.missing].tolist())), int)
     recode = np.append(labels.spread(np.argsort(order), -1), -1).astype(np.int32)
     codes, levels = recode.take(codes), labels.levels[order]

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .bases import Basis
+from .bases import Basis, Value
 from .checks import Checker
 from .coding import Survey
-from .columns import Floats, Mask
+from .columns import Floats, Mask, find_levels
 from .encoder import Side
-from .expression import Value
 from .readers import library
 from .table import Table
 from .text import NUMBER, not_numbers
+from .transforms import Treatment
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Response:
 
     def encode(self, table: Any) -> Floats:
         """(responses, rows), with NaN where one is missing."""
-        table = Table(table)
+        table = Table.of(table)
         return self.build(table, self.side.evaluate(table), np.ones(table.n, bool), strict=True)
 
     def build(self, table: Table, values: Mapping[str, Value], rows: Mask, *, strict: bool) -> Floats:
@@ -56,8 +56,9 @@ class Response:
             present = table.complete(columns)
             checker = Checker(rows & present, None if strict else np.zeros(table.n, bool))
             checker.columns(table, columns)
+            checker.text(table, self.side.expressions[label].computed_from)
             if label in self.levels:
-                response[:] = checker.codes(value.labels(), self.levels[label], what)
+                response[:] = checker.codes(value.as_factor(), self.levels[label], what)
             else:
                 response[:] = checker.floats(value, what)
             response[~present | checker.spoilt] = np.nan
@@ -74,11 +75,15 @@ class Response:
 
 
 def _two_levels(survey: Survey) -> tuple[Any, ...]:
-    declared = survey.order or tuple(survey.declared)
-    levels = tuple(survey.levels())
-    levels = declared if len(declared) == 2 else levels  # then one of the two may have no row
+    """Return the level that is coded 0, and the one that is coded 1."""
+    declared, levels = survey.order or tuple(survey.declared), tuple(survey.levels())
+    if len(declared) == 2:  # then one of the two may have no row
+        levels = declared
+    elif not declared and all(isinstance(level, str) for level in levels):
+        levels = tuple(sorted(levels, key=str.casefold))  # or "Yes" would come before "no"
     if len(levels) == 2 and not any(NUMBER.fullmatch(value.strip()) for value in survey.typed):
-        return levels
+        reference = survey.contrasts.reference if isinstance(survey.contrasts, Treatment) else None
+        return levels[::-1] if find_levels([reference], levels)[0] == 1 else levels
     reason = not_numbers(survey.label, survey.typed or [*map(str, levels), ""])
     raise ValueError(f"The response {reason} Only a factor of exactly two levels is coded as 0 and 1.")
 

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from .bases import Basis
 from .coding import Survey
-from .columns import Floats, Labels, Mask
+from .columns import Floats, Mask
 from .encoder import Side
-from .expression import Expression, Pending, Value
+from .expression import Expression, Pending
 from .model import Encoders, bind
 from .options import read_options
 from .rows import named_columns, usable_rows
@@ -76,23 +72,15 @@ def learn_encoders(
 
 def check_rowwise(encoders: Encoders, batch: Any) -> None:
     """Refuse a caller's function that gives a row another value among other rows, as a z-score does."""
-    half = len(batch) // 2
+    table = Table.of(batch)
     for side in encoders.sides.values():
         for label, expression in side.expressions.items():
-            if half and any(map(callable, expression.context.values())):
-                whole, part = (_by_row(expression.evaluate(Table(rows))) for rows in (batch, batch[half:]))
-                same = partial(np.allclose, rtol=1e-9, atol=1e-12, equal_nan=True)
-                if not (np.array_equal if whole.dtype == object else same)(whole[half:], part):
-                    raise ValueError(
-                        f"The term {label!r} needs all rows at once, so it cannot be computed for a dataset. "
-                        "Use center() or scale(), or store its values as a column."
-                    )
-
-
-def _by_row(value: Value) -> Any:
-    if isinstance(value, Basis):
-        return np.column_stack(list(value.columns.values()))
-    return value.spread(value.levels.astype(object), None) if isinstance(value, Labels) else value.floats()
+            expression.rowwise = expression.is_rowwise(table, expression.evaluate(table))
+            if not expression.rowwise:
+                raise ValueError(
+                    f"The term {label!r} needs all rows at once, so it cannot be computed for a dataset. "
+                    "Use center() or scale(), or store its values as a column."
+                )
 
 
 class _Student:

@@ -37,6 +37,11 @@ class Table:
         self.names = tuple(map(str, keys))
         self._keys = dict(zip(self.names, keys, strict=True))
 
+    @classmethod
+    def of(cls, table: Any) -> Table:
+        """Return a `Table` as it is, with the columns that it has read, and wrap any other."""
+        return table if isinstance(table, Table) else cls(table)
+
     def __contains__(self, name: object) -> bool:
         return name in self._keys or name in self._columns
 

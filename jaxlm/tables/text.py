@@ -44,6 +44,13 @@ def look_alikes(levels: Iterable[Any]) -> list[list[str]]:
     return [labels for labels in found.values() if len(labels) > 1]
 
 
+def ambiguous_na(name: str) -> ValueError:
+    return ValueError(
+        f"{name!r} holds the text 'NA', which may be a label or a missing value. If it is missing, read it "
+        f"so, as with Polars' null_values='NA'. If it is a label, write C({quoted(name)})."
+    )
+
+
 def not_numbers(name: str, typed: Collection[str]) -> ValueError:
     return ValueError(f"{name!r} must hold numbers, but it holds text such as {_culprit(typed)!r}.")
 

@@ -36,7 +36,7 @@ def on_arrays(function: Callable[..., Any], convert: Callable[[Any], Any] = as_a
 def _categorical(values: Any, contrasts: Any = None, *, levels: Any = None) -> Labels:
     column = values if isinstance(values, Column) else read_column(values, "C()")
     order = None if levels is None else tuple(np.asarray(levels, object).tolist())
-    return replace(column.labels(), typed=(), contrasts=contrasts, order=order)
+    return replace(column.as_factor(), typed=(), contrasts=contrasts, order=order)
 
 
 def _contrast(name: str) -> Callable[..., Any]:
@@ -122,6 +122,7 @@ BUILT_IN: dict[str, Any] = {
     ),
     "c": lambda *values: list(values),
 }
+FACTOR_MAKERS = ("C", "factor", "relevel")
 CONSTANTS = {"pi": np.pi, "np.pi": np.pi, "np.e": np.e, "np.inf": np.inf, "TRUE": True, "FALSE": False}
 CONTRASTS = {name for name in BUILT_IN if name.startswith("contr.")} | {
     "Diff",

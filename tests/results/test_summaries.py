@@ -75,3 +75,14 @@ def test_compare_lines_up_terms(linear, grouped):
 def test_levels_that_look_alike_are_pointed_out(typed):
     fit = jaxlm.fit("y ~ region", {"y": np.arange(9.0), "region": ["north", "south", typed] * 3})
     assert ("Levels of region look alike" in words(fit) and repr(typed) in words(fit)) == (typed != "west")
+
+
+def test_the_modelled_level_and_the_baselines_are_named(table):
+    rows = table.assign(sold=np.where(table.y > 1, "Yes", "no"), side=np.where(table.z > 0, "up", "down"))
+    one = jaxlm.fit("sold ~ relevel(g, 'b') + side", rows, family="binomial")
+    assert "Level modelled: sold = 'Yes' against 'no'" in words(one)
+    assert "Baselines: relevel(g, 'b') = 'b', side = 'down'" in words(one)
+    both = jaxlm.fit("sold + side ~ g", rows, family="binomial")
+    assert "sold = 'Yes'" in words(both) and "Baseline: g = 'a'" in words(both)
+    assert "Level modelled: side = 'up' against 'down' Baseline" in words(both["side"])
+    assert "Baseline" not in words(jaxlm.fit("y ~ 0 + g + C(side, Sum)", rows))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from jaxlm.tables import make_table, read_frame
+from jaxlm.tables import learn_encoders, make_table, read_frame
 
 Y = [1.0, 2.0, 3.0, 4.0]
 
@@ -55,7 +55,8 @@ NOONS = [day and dt.datetime.combine(day, dt.time(12)) for day in DAYS]
 )
 def test_numbers_are_float64_before_any_arithmetic(column, expected):
     for table in tables(column):
-        assert read("y ~ 0 + v + I(v * v)", table) == (("v", "I(v * v)"), [[v, v * v] for v in expected])
+        names, rows = read("y ~ v + I(v * v)", table)
+        assert (names[1:], rows) == (("v", "I(v * v)"), [[1, v, v * v] for v in expected])
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_other_containers_of_numbers():
         np.array([1, pd.NA, Decimal(0), 1.0], object),
         pl.Series([1, None, 0, 1]),
     ]:
-        assert read("y ~ 0 + v", {"y": Y, "v": column})[1] == [[1], [0], [1]]
+        assert read("y ~ v", {"y": Y, "v": column})[1] == [[1, 1], [1, 0], [1, 1]]
 
 
 def test_categoricals_keep_their_order_and_lose_unused_levels():
@@ -105,7 +106,7 @@ def test_a_categorical_of_digits_is_a_factor():
 
 
 def test_dates_compare_with_text():
-    assert read("y ~ 0 + I(v >= '2024-01-01')", {"y": Y, "v": DAYS})[1] == [[0], [1], [0]]
+    assert read("y ~ I(v >= '2024-01-01')", {"y": Y, "v": DAYS})[1] == [[1, 0], [1, 1], [1, 0]]
 
 
 @pytest.mark.parametrize("odd", ["1,5", "12 ", "n/a", "$1,200", "5%", "1 200,50", "<0.1", "(3.5)", "#DIV/0!"])
@@ -120,7 +121,7 @@ def test_numbers_read_as_text_are_refused(odd):
 
 
 @pytest.mark.parametrize(
-    "values", [["0", "1", "2", "3+"], ["<25", "25-29", "30-35", ">35"], ["1", "a", "b", "NA"]]
+    "values", [["0", "1", "2", "3+"], ["<25", "25-29", "30-35", ">35"], ["1", "a", "b", "n/a"]]
 )
 def test_labels_with_digits_are_factors(values):
     assert len(read("y ~ v", {"y": Y, "v": values})[0]) == 4
@@ -203,3 +204,86 @@ assert not {"formulaic", "scipy.special", "scipy.interpolate"} & set(sys.modules
 def test_an_accent_is_one_level_however_it_is_encoded():
     frame = read_frame("y ~ g", {"y": Y, "g": ["Bern", "Gen\u00e8ve", "Gene\u0300ve", "Bern"]})
     assert frame.encoders[""].names == ("Intercept", "g[T.Gen\u00e8ve]")
+
+
+def test_a_boolean_is_a_factor_in_every_library():
+    for table in tables(pa.array([True, None, False, True])):
+        assert read("y ~ 0 + v", table) == (("v[False]", "v[True]"), [[0, 1], [1, 0], [0, 1]])
+
+
+QUARTERS = pd.PeriodIndex(["1970Q2", None, "1970Q1", "1971Q1"], freq="Q")
+
+
+def test_a_period_is_the_date_of_its_start():
+    frame = pd.DataFrame({"y": Y, "v": QUARTERS})
+    for table in (frame, pa.table(frame), frame.astype(object), {"y": Y, "v": list(QUARTERS)}):
+        assert read("y ~ 0 + v", table)[1] == [[90], [0], [365]]
+        assert read("y ~ I(v >= '1970Q2')", table)[1] == [[1, 1], [1, 0], [1, 1]]
+        assert read("y ~ I(v in ['1970Q1'])", table)[1] == [[1, 0], [1, 1], [1, 0]]
+
+
+def test_as_a_level_a_period_keeps_its_name():
+    table = pd.DataFrame({"y": Y, "v": QUARTERS})
+    assert read("y ~ C(v)", table)[0][1:] == ("C(v)[T.1970Q2]", "C(v)[T.1971Q1]")
+    assert read("y ~ v", table.astype({"v": "category"}))[0][1:] == ("v[T.1970Q2]", "v[T.1971Q1]")
+    groups = read_frame("y ~ 1", table, by="v").groups
+    assert groups.keys["v"].tolist() == ["1970Q1", "1970Q2", "1971Q1"]
+    assert_array_equal(groups.locate(table), [1, -1, 0, 2])
+
+
+@pytest.mark.parametrize("start", [-5, 2**100])
+def test_128_bit_integers_are_numbers_and_exact_labels(start):
+    table = pl.DataFrame({"y": Y, "v": pl.Series([start + 1, None, start, start], dtype=pl.Int128)})
+    assert read("y ~ 0 + v", table)[1] == [[float(start + 1)], [float(start)], [float(start)]]
+    assert read("y ~ C(v)", table) == (("Intercept", f"C(v)[T.{start + 1}]"), [[1, 1], [1, 0], [1, 0]])
+    frame = read_frame("v ~ 1", table, by="v", labels={"cluster": table["v"]}, numbers={"weights": "v"})
+    assert_array_equal([frame.groups.codes, frame.labels["cluster"]], [[1, -1, 0, 0]] * 2)
+
+
+DOSES = np.float32([0.1, 0.3, 0.2, 0.1])
+
+
+def test_a_float32_level_is_the_decimal_that_was_typed():
+    for table in [*tables(pa.array(DOSES))[:-1], {"y": Y, "v": pd.array(DOSES, "Float32")}]:
+        assert read("y ~ C(v)", table)[0][1:] == ("C(v)[T.0.2]", "C(v)[T.0.3]")
+        assert read("y ~ relevel(v, 0.2)", table)[1][2] == [1, 0, 0]
+        assert read("y ~ C(v, levels=[0.3, 0.2, 0.1])", table)[1][1] == [1, 0, 0]
+        for condition in ("v == 0.1", "0.1 >= v", "v in [0.1]"):
+            assert [row[1] for row in read(f"y ~ I({condition})", table)[1]] == [1, 0, 0, 1]
+
+
+def test_levels_and_groups_match_across_precisions():
+    forms = [DOSES, DOSES.astype(float), [0.1, 0.3, 0.2, 0.1], pd.Categorical(DOSES)]
+    for fitted in forms:
+        frame = read_frame("y ~ 0 + C(v)", {"y": Y, "v": fitted}, by="v")
+        for new in forms:
+            assert_array_equal(frame.encoders[""].encode({"v": new}).dense().argmax(axis=1), [0, 2, 1, 0])
+            assert_array_equal(frame.groups.locate({"v": new}), [0, 2, 1, 0])
+    with pytest.raises(ValueError, match="did not see"):
+        frame.encoders[""].encode({"v": [0.1000001]})
+
+
+REGIONS = ["EU", "SA", " NA", "EU"]
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ v", "y ~ C(v) + y:v", "y ~ I(v == 'EU')", "v ~ 1", "I(v == 'EU') ~ 1"]
+)
+def test_the_text_na_is_refused(formula):
+    for table in tables(pa.array(REGIONS)):
+        with pytest.raises(ValueError, match=r"'v' holds the text 'NA'.*C\(v\)"):
+            read_frame(formula, table)
+    batches = pa.table({"y": Y, "v": REGIONS}).to_batches(2)
+    with pytest.raises(ValueError, match="'v' holds the text 'NA'"):
+        read_frame(formula, batches[1], encoders=learn_encoders(formula, None, lambda: batches))
+
+
+def test_the_text_na_is_a_label_where_that_is_clear():
+    table = {"y": Y, "v": REGIONS}
+    assert read("y ~ factor(v)", table)[0][1] == "factor(v)[T.NA]"
+    assert read("y ~ I(C(v) == 'NA')", table)[1][2] == [1, 1]
+    assert read("y ~ v", table | {"y": [1, 2, None, 4]})[0] == ("Intercept", "v[T.SA]")
+    declared = read_frame("y ~ v", table | {"v": pd.Categorical(["EU", "NA"] * 2)}).encoders[""]
+    assert declared.encode({"v": ["NA"]}).dense().tolist() == [[1, 1]]
+    frame = read_frame("y ~ 1", table, by="v", labels={"cluster": "v"})
+    assert_array_equal([frame.groups.codes, frame.labels["cluster"]], [[0, 2, 1, 0]] * 2)

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
-from jaxlm.tables import Encoder, read_frame
+from jaxlm.tables import Encoder, check_rowwise, learn_encoders, read_frame
 
 RICH = (
     "y ~ C(a, Sum) * center(x) + bs(x, df=4) + ns(z, df=2) + cr(z, df=3, constraints='center') + poly(x, 2):b"
@@ -124,3 +125,47 @@ def test_a_stored_term_may_use_only_what_is_built_in(source, named, data):
     state["expressions"][0]["source"] = source
     with pytest.raises(ValueError, match=named):
         Encoder.from_json(state)
+
+
+WHOLE_COLUMN = {
+    "f(x)": stats.zscore,
+    "I(x - f(x))": np.mean,
+    "log(f(x))": stats.rankdata,
+    "offset(f(x))": np.cumsum,
+    "f(z)": lambda v: np.minimum(v, np.quantile(v, 0.99)),
+    "C(f(x))": lambda v: pd.qcut(v, 3, labels=["lo", "mid", "hi"]),
+    "f(x, a)": lambda v, by: pd.Series(v).groupby(by).transform("mean"),
+    "f(a)": lambda v: pd.get_dummies(v).to_numpy(),
+}
+
+
+@pytest.mark.parametrize("term", WHOLE_COLUMN)
+def test_a_function_of_a_whole_column_cannot_encode_new_rows(term, data):
+    context = {"f": WHOLE_COLUMN[term]}
+    encoder = read_frame(f"y ~ {term}", data, context=context).encoders[""]
+    for copy in (encoder, Encoder.from_json(saved(encoder), context)):
+        with pytest.raises(ValueError, match=r"f\(.*depends on the other rows"):
+            copy.encode(data[:1])
+
+
+ROWWISE = {
+    "f(x)": np.vectorize(lambda v: v**2),
+    "f(z)": lambda v: np.float32(np.column_stack([v, v])) @ np.float32([0.3, 0.1]),
+    "f(x, a)": lambda v, by: np.where(by == "p", v, 0),
+    "C(f(x))": lambda v: pd.cut(v, [0, 2, 9], labels=["lo", "hi"]),
+    "f(k)": lambda v: [{4: 1, 6: 5, 8: 2, 10: 0}[k] for k in v],
+    "ns(x, knots=f(x))": lambda v: np.quantile(v, [0.3, 0.6]),  # its result is remembered
+}
+
+
+@pytest.mark.parametrize("term", ROWWISE)
+def test_a_function_of_each_row_encodes_new_rows(term, data):
+    frame = read_frame(f"y ~ {term}", data, context={"f": ROWWISE[term]})
+    assert_allclose(frame.encoders[""].encode(data[:1]).dense(), frame.matrices[""].dense()[:1], rtol=1e-6)
+
+
+def test_a_whole_column_function_is_found_in_a_constant_batch():
+    batch = {"y": [1, 2, 3], "year": [2020] * 3}
+    encoders = learn_encoders("y ~ f(year)", None, lambda: [batch], context={"f": lambda v: v - v.min()})
+    with pytest.raises(ValueError, match="needs all rows at once"):
+        check_rowwise(encoders, batch)

@@ -85,7 +85,7 @@ def test_caret_is_a_power_with_its_precedence(data):
     ],
 )
 def test_expressions(term, expected, data):
-    assert_allclose(design(f"y ~ 0 + {term}", data)[1][:, 0], expected(data))
+    assert_allclose(design(f"y ~ {term}", data)[1][:, 1], expected(data))
 
 
 def test_offsets_add_up_outside_the_design(data):
@@ -230,3 +230,31 @@ def test_formulas_past_the_column_limit_are_refused(rhs):
 
 def test_brackets_inside_text_close_nothing():
     assert design("y ~ I(g == '(a]')", {"y": [1, 2], "g": ["(a]", "b"]})[1][:, 1].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("rhs", "names"),
+    [
+        ("f * x", "Intercept f x f:x"),
+        ("x + x:f", "Intercept x x:f"),
+        ("0 + f + b", "f b[u] b[v]"),
+        ("b / f", "Intercept b[T.v] b[u]:f b[v]:f"),
+        ("0 + f", "f[False] f[True]"),
+        ("f / x", "Intercept f f[False]:x f[True]:x"),
+        ("x:f", "Intercept x:f[False] x:f[True]"),
+    ],
+)
+def test_a_boolean_has_its_plain_name_where_one_column_suffices(rhs, names, data):
+    assert design(f"y ~ {rhs}", data.assign(f=data.z > 0))[0] == tuple(names.split())
+
+
+def test_booleans_and_conditions_span_what_factors_do(data):
+    rng, data = np.random.default_rng(3), data.assign(f=data.k > 6)
+    factors = data.assign(f=data.f.astype(str), h=(data.z > 0).astype(str))
+    terms = [":".join(term) for size in (1, 2, 3) for term in itertools.combinations("fhbx", size)]
+    for _ in range(40):
+        rhs = " + ".join([rng.choice(["0", "1"]), *rng.choice(terms, 2)])
+        expected = formulaic.model_matrix(rhs, factors).to_numpy(float)
+        matrix = design(f"y ~ {rhs.replace('h', 'I(z > 0)')}", data)[1]
+        ranks = [np.linalg.matrix_rank(m) for m in (matrix, np.hstack([matrix, expected]))]
+        assert ranks == [matrix.shape[1]] * 2 == [expected.shape[1]] * 2, rhs

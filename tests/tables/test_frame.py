@@ -155,3 +155,17 @@ def test_huge_designs_are_refused_before_they_are_built(monkeypatch):
     matrix = read_frame("y ~ C(a)", table).matrices[""]
     with pytest.raises(ValueError, match=r"20,000 rows by 200 columns.*'C\(a\)'"):
         matrix.dense()
+
+
+@pytest.mark.parametrize(
+    ("response", "column", "levels"),
+    [
+        ("y", ["Yes", "no"], ("no", "Yes")),
+        ("C(y)", ["TRUE", "false"], ("false", "TRUE")),
+        ("y", pl.Series(["Yes", "no"], dtype=pl.Categorical), ("no", "Yes")),
+        ("y", pd.Categorical(["Yes", "no"], ["Yes", "no"]), ("Yes", "no")),
+        ("relevel(y, 'Yes')", ["Yes", "no"], ("Yes", "no")),
+    ],
+)
+def test_a_responses_labels_are_ordered_without_regard_to_case(response, column, levels):
+    assert read_frame(f"{response} ~ 1", {"y": column}).response_levels == {response: levels}

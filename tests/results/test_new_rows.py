@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import jaxlm
+
+
+def test_rows_that_are_not_scored_may_hold_anything(counts, table):
+    new = {"count": [2, None, None, 1, 1], "x": [0, 0, np.inf, 0, None], "g": list("azazz"), "exposure": 1}
+    model = smf.poisson("count ~ x + g", table, exposure=table.exposure).fit(disp=False)
+    loglik, _, nobs = counts.evaluate(new, weights=[1, 1, 1, 0, 1])
+    assert_allclose([loglik, nobs], [stats.poisson.logpmf(2, np.exp(model.params["Intercept"])), 1])
+    with pytest.raises(ValueError, match="'z' in row 3"):
+        counts.evaluate(new)
+
+
+def test_a_row_without_a_response_may_be_in_a_new_group(grouped):
+    new = {"x": 0, "g": ["b", "z"]}
+    assert grouped.evaluate(new, [1, np.nan]).nobs.tolist() == [0, 1, 0]
+    with pytest.raises(ValueError, match="g='z'"):
+        grouped.evaluate(new, [1, 1])
+
+
+def test_a_function_of_a_whole_column_refuses_only_what_needs_it(table):
+    def centred(values):
+        return values - values.mean()
+
+    fit = jaxlm.fit("y ~ centred(x)", table)
+    assert_allclose(fit.coef, [table.y.mean(), np.polyfit(table.x, table.y, 1)[0]])
+    for method in (fit.predict, fit.predict_interval, fit.evaluate):
+        with pytest.raises(ValueError, match=r"'centred\(x\)'.*other rows"):
+            method(table)
+
+    fit = jaxlm.fit("centred(y) ~ x", table)
+    assert_allclose(fit.predict(table), np.polyval(np.polyfit(table.x, centred(table.y), 1), table.x))
+    with pytest.raises(ValueError, match=r"'centred\(y\)'.*other rows"):
+        fit.evaluate(table)
