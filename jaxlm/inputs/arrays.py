@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlm.execution.arrays import Selection
 from jaxlm.execution.watch import COPIED
+from jaxlm.tables.readers import for_numpy
 
 Shape = tuple[int, ...]
 
@@ -28,7 +29,7 @@ def as_numbers(given: Any, what: str) -> Any:
             return np.ma.filled(given.astype(np.float64), np.nan)
         if hasattr(given, "isna") and np.asarray(given).dtype == object:  # pandas' nullable types
             return given.astype("Float64").to_numpy(np.float64, na_value=np.nan, copy=True)
-        array = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
+        array = np.asarray(given.toarray() if hasattr(given, "toarray") else for_numpy(given))
         if array.dtype.kind in "OV" or not array.dtype.isnative or array.dtype == np.longdouble:
             return array.astype(np.float64)
     except (TypeError, ValueError) as error:

@@ -21,7 +21,7 @@ from .options import as_labels, describe, read_option, read_options
 from .readers import library
 from .response import Response, any_present, read_labelled
 from .rows import named_columns, no_usable_rows, usable_rows
-from .table import Table
+from .table import Table, has_rows
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def _given_responses(responses: Any, table: Table) -> tuple[Floats | None, tuple
         array, names = read_labelled(responses, table.n)
         return array, names, any_present(array)
     given = read_option(table, responses, "responses")
-    if isinstance(responses, str) or not np.ndim(responses):
+    if isinstance(responses, str) or not has_rows(responses):
         raise ValueError("responses must be an array of shape (batch, rows), or a table.")
     if isinstance(given, Column):
         return None, (), ~given.missing

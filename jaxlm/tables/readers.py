@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from .columns import Column, Labels, Numbers
 
+_WIDE_INTEGERS = ("Int128", "UInt128")  # of Polars; NumPy has no such types
+
 
 def library(value: Any) -> str:
     """The package that defines a value's type or a base of it, found without importing any."""
@@ -22,6 +24,14 @@ def library(value: Any) -> str:
 def _library_of(kind: type) -> str:
     packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next((package for package in packages if package in ("pandas", "polars", "pyarrow")), "")
+
+
+def for_numpy(values: Any) -> Any:
+    """Return `values` with Polars' 128-bit integers, which NumPy cannot take, as floats."""
+    if library(values) != "polars":
+        return values
+    types = values.dtypes if len(values.shape) == 2 else [values.dtype]
+    return values.cast(float) if any(str(dtype) in _WIDE_INTEGERS for dtype in types) else values
 
 
 def read_column(values: Any, name: str) -> Column:
@@ -110,7 +120,7 @@ def _from_polars(series: Any, name: str) -> Column:
         codes = series.cast(pl.String).cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
         labels = _text(name, codes.fill_null(-1).to_numpy(), distinct)
         return labels if dtype == pl.String else replace(labels, typed=())  # a factor is meant
-    if str(dtype) in ("Int128", "UInt128"):  # NumPy has no such type
+    if str(dtype) in _WIDE_INTEGERS:
         narrow = series.cast(pl.Int64, strict=False)
         if narrow.null_count() > series.null_count():
             return _from_objects(np.array(series.to_list(), object), name)

@@ -1,4 +1,5 @@
 import numpy as np
+import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -37,3 +38,10 @@ def test_a_function_of_a_whole_column_refuses_only_what_needs_it(table):
     assert_allclose(fit.predict(table), np.polyval(np.polyfit(table.x, centred(table.y), 1), table.x))
     with pytest.raises(ValueError, match=r"'centred\(y\)'.*other rows"):
         fit.evaluate(table)
+
+
+def test_128_bit_integers_serve_as_arrays():
+    x, y = pl.Series("x", [0, 1, 2, 4], pl.Int128), pl.Series([1, 3, 5, 9], dtype=pl.Int128)
+    X = pl.DataFrame({"one": [1.0] * 4, "x": x})
+    for fit in (jaxlm.fit_arrays(X, y), jaxlm.fit("~ x", X, responses=y)):
+        assert_allclose(fit.predict(X), [1, 3, 5, 9])
