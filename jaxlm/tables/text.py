@@ -8,7 +8,14 @@ from itertools import islice
 from typing import Any
 
 NUMBER = re.compile(r"[(+\-−]?\s*[$€£¥]?\s*[+\-−]?[.,]?\d[\d.,'’_\s]*([eE][+-]?\d+)?\s*[%$€£¥]?\)?")
-DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4})([ T]\d\d?:.*)?")
+MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DAYS = (
+    r"\d{4}[-/]\d\d?[-/]\d\d?",
+    r"\d\d?[-/]\d\d?[-/]\d{2,4}",
+    rf"\d\d?[-/. ]*{MONTH}[-/, ]*\d{{2,4}}",
+    rf"{MONTH} \d\d?,? \d{{4}}",
+)
+DATE = re.compile(rf"({'|'.join(DAYS)})(,?[ T]\d\d?:.*)?", re.IGNORECASE)
 BIN = re.compile(r"[<>≤≥]=?\s*\d+|\d+\s*(\+|[-–]\s*\d+|or more)")
 PLACEHOLDER = re.compile(r"[-–—.?*]*|#.*|n\.?/?a\.?|nan|null|none|missing|unknown|[+-]?inf", re.IGNORECASE)
 FEW_LEVELS = 12
@@ -36,11 +43,12 @@ def check_is_factor(name: str, typed: Collection[str]) -> None:
 
 
 def look_alikes(levels: Iterable[Any]) -> list[list[str]]:
-    """The sets of labels that differ only in case, width, spacing or a last full stop."""
+    """Return the sets of labels that differ only in case, width, spacing, unseen marks or a last stop."""
     found = defaultdict[str, list[str]](list)
     for level in levels:
         if isinstance(level, str):
-            found[" ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())].append(level)
+            words = unicodedata.normalize("NFKC", level).casefold().rstrip(".").split()
+            found["".join(filter(str.isprintable, " ".join(words)))].append(level)
     return [labels for labels in found.values() if len(labels) > 1]
 
 

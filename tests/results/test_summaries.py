@@ -71,7 +71,7 @@ def test_compare_lines_up_terms(linear, grouped):
         jaxlm.compare(grouped)
 
 
-@pytest.mark.parametrize("typed", ["North", "north.", "ｎｏｒｔｈ", "west"])
+@pytest.mark.parametrize("typed", ["North", "north.", "north\u200b", "ｎｏｒｔｈ", "west"])
 def test_levels_that_look_alike_are_pointed_out(typed):
     fit = jaxlm.fit("y ~ region", {"y": np.arange(9.0), "region": ["north", "south", typed] * 3})
     assert ("Levels of region look alike" in words(fit) and repr(typed) in words(fit)) == (typed != "west")

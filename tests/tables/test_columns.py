@@ -127,9 +127,10 @@ def test_labels_with_digits_are_factors(values):
     assert len(read("y ~ v", {"y": Y, "v": values})[0]) == 4
 
 
-def test_dates_read_as_text_are_refused():
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d %b %Y", "%d-%b-%y", "%d%b%Y", "%B %d, %Y %H:%M"])
+def test_dates_read_as_text_are_refused(form):
     with pytest.raises(ValueError, match="looks like dates"):
-        read_frame("y ~ v", {"y": range(28), "v": [f"2024-02-{day + 1:02}" for day in range(28)]})
+        read_frame("y ~ v", {"y": range(28), "v": pd.date_range("2024-02-01", periods=28).strftime(form)})
 
 
 @pytest.mark.parametrize(
