@@ -37,9 +37,10 @@ def notes(solution: Solution) -> Iterator[str]:
         others = " The other estimates and their tests are right for that bound."
         yield f"At a bound: {listed(places)}.{'' if solution.on_edge[0] else others}"
     if solution.on_edge[0]:
+        intervals = "the bootstrap" if solution.is_robust else "a profile interval or the bootstrap"
         yield (
             "At a boundary: some fitted means are at the edge of their range, where Wald errors do not "
-            "hold. Use a profile interval or the bootstrap, or a link that cannot reach the edge."
+            f"hold. Use {intervals}, or a link that cannot reach the edge."
         )
     if status == Status.BOUNDARY and "theta~Intercept" in names[np.isposinf(coef)]:
         yield "The counts show no overdispersion, so this is the Poisson fit."

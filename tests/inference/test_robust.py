@@ -176,3 +176,8 @@ def test_a_robust_summary_does_not_advise_a_likelihood_ratio(table):
         fit = jaxlm.fit("k ~ f", table.assign(k=table.k * (table.f != "c")), family="poisson", cov="HC0")
     assert "Separation" in fit.summary()
     assert "lr_test" not in fit.summary()
+    with troubled():
+        rows = table.assign(k=(table.k + 1) * (table.f != "c"))
+        fit = jaxlm.fit("k ~ f", rows, family="poisson", link="identity", cov="HC0")
+    assert "bootstrap" in fit.summary()
+    assert "profile" not in fit.summary()
