@@ -52,10 +52,16 @@ def test_only_the_problems_on_an_edge_lose_their_errors():
     assert np.isnan(fits.se[1:]).all() and np.isnan(fits[2].se).all()
 
 
-def test_a_bound_alone_leaves_the_other_errors():
+def test_errors_remain_only_if_bounds_explain_the_boundary():
+    table = {"x": np.arange(6), "z": [0, 0, 1, 0, 0, 1], "y": [0, 1, 1, 4, 6, 9]}
+    bounds = {"Intercept": (np.array([0, -np.inf]), None), "z": (-0.5, None)}
     with troubled():
-        fit = jaxlm.fit("y ~ x", RISKS, bounds={"x": (None, 0)}, **LOG_BINOMIAL)
-    assert_allclose(fit.se, [np.sqrt(1 / 36 - 1 / 60), np.nan])
+        fits = jaxlm.fit(
+            "y + w ~ x + z", table | {"w": table["y"]}, family="poisson", link="identity", bounds=bounds
+        )
+    x, y = table["x"][1:], np.array(table["y"][1:])
+    information = (y * (x / fits.fitted[0, 1:]) ** 2).sum()
+    assert_allclose(fits.se, [[np.nan, information**-0.5, np.nan], [np.nan] * 3], rtol=1e-6)
 
 
 def test_a_mean_out_of_range_is_nan_with_a_warning():

@@ -31,7 +31,7 @@ class Attempt(NamedTuple):
     direction: np.ndarray  # in which predictors run to infinity; 0 if none does
     depth: np.ndarray  # for each predictor, the size that stands in for infinity
     verdict: np.ndarray  # the status if the refit converges
-    on_edge: np.ndarray  # whether rows on an edge take away some direction
+    on_edge: np.ndarray  # whether rows on an edge take away a direction that the bounds leave
 
     @property
     def coef(self) -> np.ndarray:

@@ -100,4 +100,8 @@ def _on_edge(case: Case, attempt: Attempt, on_edge: np.ndarray) -> Attempt:
         steps=found.steps + attempt.found.steps,
     )
     verdict = np.where(attempt.verdict == Status.CONVERGED, Status.BOUNDARY, attempt.verdict)
-    return attempt._replace(found=found, basis=basis, verdict=verdict, on_edge=reach.any(axis=(1, 2)))
+    # Where bounds hold the same directions as the edge does, the fit is simply one at those bounds.
+    bounded = np.isclose(origin, box.lower, 1e-12, 1e-12) | np.isclose(origin, box.upper, 1e-12, 1e-12)
+    by_bounds = (bounded & ~span.any(axis=2))[:, part] & ~held
+    by_edge = reach.any(axis=1).sum(axis=1) > by_bounds.sum(axis=1)
+    return attempt._replace(found=found, basis=basis, verdict=verdict, on_edge=by_edge)
