@@ -22,6 +22,7 @@ _HOOKS = (
     "start",
     "sample",
     "cdf",
+    "sf",
     "step",
     "limits",
 )
@@ -61,6 +62,7 @@ class Family:
     start: Hook | Mapping[str, Hook | float] | None = None
     sample: Hook | None = None
     cdf: Hook | None = None
+    sf: Hook | None = None
     step: Hook | None = None
     limits: tuple[float, float] = REAL
     builtin: bool = False  # it reads no globals, so it is traced only once
@@ -84,6 +86,7 @@ class Family:
             parameter's guess may use the first; it is averaged, and a pair gives a ratio of sums.
         sample: draws of `y` from NumPy arrays and a NumPy generator `rng`.
         cdf: the probability of a response at most `y`, from NumPy arrays.
+        sf: the probability of a response above `y`, which keeps its digits where `cdf` rounds to 1.
         step: the distance between the possible values of a discrete response, from NumPy arrays.
         limits: the first parameter's range, `(0, inf)` or `(0, 1)`, for links that can leave it.
         """
@@ -146,7 +149,7 @@ class Family:
         return {name for function in functions if function for name in arguments_of(function)}
 
     def call(self, hook: str, values: Mapping[str, object]) -> np.ndarray:
-        """Call `sample`, `cdf` or `step` with those of `values` that it takes."""
+        """Call one of the NumPy hooks, such as `cdf`, with those of `values` that it takes."""
         takes = self.inputs(hook)
         return getattr(self, hook)(**{name: value for name, value in values.items() if name in takes})
 

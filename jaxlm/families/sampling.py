@@ -21,6 +21,7 @@ class Distribution(TypedDict):
 
     sample: Hook | None
     cdf: NotRequired[Hook]
+    sf: NotRequired[Hook]
     step: NotRequired[Hook]
 
 
@@ -32,6 +33,10 @@ def _special() -> ModuleType:
 
 def _poisson_cdf(y: ndarray, mu: ndarray) -> ndarray:
     return np.where(y < 0, 0, _special().pdtr(np.floor(y), mu))
+
+
+def _poisson_sf(y: ndarray, mu: ndarray) -> ndarray:
+    return np.where(y < 0, 1, _special().pdtrc(np.floor(y), mu))
 
 
 def _binomial_total(weights: ndarray, trials: ndarray) -> ndarray:
@@ -56,6 +61,12 @@ def _inverse_gaussian_cdf(y: ndarray, mu: ndarray, weights: ndarray, dispersion:
     return special.ndtr(root * (y / mu - 1)) + np.exp(2 * shape / mu + special.log_ndtr(-root * (y / mu + 1)))
 
 
+def _inverse_gaussian_sf(y: ndarray, mu: ndarray, weights: ndarray, dispersion: ndarray) -> ndarray:
+    shape, special = weights / dispersion, _special()
+    root = np.sqrt(shape / y)
+    return special.ndtr(root * (1 - y / mu)) - np.exp(2 * shape / mu + special.log_ndtr(-root * (y / mu + 1)))
+
+
 def _negative_binomial_sample(rng: Generator, mu: ndarray, theta: ndarray) -> ndarray:
     theta = np.minimum(theta, _POISSON_LIKE)
     return rng.poisson(rng.gamma(theta, mu / theta))
@@ -70,6 +81,11 @@ def _negative_binomial_cdf(y: ndarray, mu: ndarray, theta: ndarray) -> ndarray:
     limit = theta > _POISSON_LIKE
     below[limit] = _poisson_cdf(y[limit], mu[limit])
     return np.where(y < 0, 0, below)
+
+
+def _negative_binomial_sf(y: ndarray, mu: ndarray, theta: ndarray) -> ndarray:
+    theta = np.minimum(theta, _POISSON_LIKE)
+    return np.where(y < 0, 1, _special().betainc(np.floor(y) + 1, theta, mu / (mu + theta)))
 
 
 def tweedie(power: float) -> Distribution:
@@ -94,6 +110,7 @@ NORMAL = Distribution(
 POISSON = Distribution(
     sample=lambda rng, mu, weights: rng.poisson(mu * weights) / weights,
     cdf=lambda y, mu, weights: _poisson_cdf(y * weights, mu * weights),
+    sf=lambda y, mu, weights: _poisson_sf(y * weights, mu * weights),
     step=lambda weights: 1 / weights,
 )
 BINOMIAL = Distribution(
@@ -101,6 +118,9 @@ BINOMIAL = Distribution(
         rng.binomial(_binomial_total(weights, trials), mu.clip(0, 1)) / weights, trials
     ),
     cdf=_binomial_cdf,
+    sf=lambda y, mu, weights, trials: _special().bdtrc(
+        np.floor(y * weights), _binomial_total(weights, trials), mu
+    ),
     step=lambda weights: 1 / weights,
 )
 GAMMA = Distribution(
@@ -108,26 +128,34 @@ GAMMA = Distribution(
     cdf=lambda y, mu, weights, dispersion: _special().gammainc(
         weights / dispersion, y * weights / (mu * dispersion)
     ),
+    sf=lambda y, mu, weights, dispersion: _special().gammaincc(
+        weights / dispersion, y * weights / (mu * dispersion)
+    ),
 )
 INVERSE_GAUSSIAN = Distribution(
-    sample=lambda rng, mu, weights, dispersion: rng.wald(mu, weights / dispersion), cdf=_inverse_gaussian_cdf
+    sample=lambda rng, mu, weights, dispersion: rng.wald(mu, weights / dispersion),
+    cdf=_inverse_gaussian_cdf,
+    sf=_inverse_gaussian_sf,
 )
 NEGATIVE_BINOMIAL = Distribution(
-    sample=_negative_binomial_sample, cdf=_negative_binomial_cdf, step=lambda: 1.0
+    sample=_negative_binomial_sample, cdf=_negative_binomial_cdf, sf=_negative_binomial_sf, step=lambda: 1.0
 )
 STUDENT_T = Distribution(
     sample=lambda rng, mu, sigma, df, weights: (
         mu + sigma / np.sqrt(weights) * rng.standard_t(np.minimum(df, 1e15))
     ),
     cdf=lambda y, mu, sigma, df, weights: _special().stdtr(df, (y - mu) * np.sqrt(weights) / sigma),
+    sf=lambda y, mu, sigma, df, weights: _special().stdtr(df, (mu - y) * np.sqrt(weights) / sigma),
 )
 BETA = Distribution(
     # A draw can round to an end, where the density is not defined.
     sample=lambda rng, mu, phi: rng.beta(mu * phi, (1 - mu) * phi).clip(1e-300, 1 - 2**-53),
     cdf=lambda y, mu, phi: _special().betainc(mu * phi, (1 - mu) * phi, y),
+    sf=lambda y, mu, phi: _special().betainc((1 - mu) * phi, mu * phi, 1 - y),
 )
 ZERO_INFLATED_POISSON = Distribution(
     sample=lambda rng, mu, zero: rng.poisson(mu) * (rng.random(mu.shape) >= zero),
     cdf=lambda y, mu, zero: zero * (y >= 0) + (1 - zero) * _poisson_cdf(y, mu),
+    sf=lambda y, mu, zero: zero * (y < 0) + (1 - zero) * _poisson_sf(y, mu),
     step=lambda: 1.0,
 )

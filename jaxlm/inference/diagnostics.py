@@ -12,6 +12,7 @@ from jaxlm.inference.data import Data
 from jaxlm.inference.solution import Solution
 from jaxlm.objectives import Regression
 
+_FAR = 4.0  # a normal score above which a probability so near 1 begins to lose digits
 _RESIDUALS = {
     "response": ("mean",),
     "pearson": ("mean", "variance"),
@@ -110,15 +111,24 @@ def _quantile(solution: Solution, rng: np.random.Generator) -> np.ndarray:
     family = solution.options.family
     if family.is_normal:  # exact beyond where Φ rounds to 1
         return solution.data.rows(_normal, solution.started, solution.dispersion)
-    values, usable = simulation.arguments(solution, "cdf", "step")
+    values, usable = simulation.arguments(solution, "cdf", "sf", "step")
     above = values["y"]
     below = np.nextafter(above, -np.inf)
     if family.step is not None:  # rounding must not put a rate on the wrong side of its jump
         step = family.call("step", values)
         below, above = ((np.round(above / step) + side) * step for side in (-0.5, 0.5))
-    lower, upper = (family.call("cdf", values | {"y": y}) for y in (below, above))
+    place = rng.random(len(above))
+
+    def within_jump(hook: str, rows: np.ndarray | slice) -> np.ndarray:
+        given = {name: column[rows] for name, column in values.items()}
+        before, after = (family.call(hook, given | {"y": y[rows]}) for y in (below, above))
+        return before + (after - before) * place[rows]
+
+    scores = ndtri(within_jump("cdf", slice(None)))
+    if family.sf is not None and (far := scores > _FAR).any():
+        scores[far] = -ndtri(within_jump("sf", far))
     residuals = np.full(usable.shape, np.nan)
-    residuals[usable] = ndtri(lower + (upper - lower) * rng.random(len(upper)))
+    residuals[usable] = scores
     return residuals
 
 

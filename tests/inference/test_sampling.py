@@ -47,6 +47,10 @@ def test_hooks_follow_the_distribution(rng, name, expected):
     for at in (y[:50], np.nextafter(y[:50], -np.inf)):
         exact = expected.cdf(np.floor(units * at) if hasattr(expected.dist, "pmf") else at)
         assert_allclose(call(family.cdf, 50, y=at), exact, rtol=1e-9)
+    if not family.is_normal:
+        far = np.array([-1e-9 if family.step else 0.1, *expected.isf([0.5, 1e-7]) / units, 0.999, 6.7])
+        far = far[:-1] if name == "beta" else far
+        assert_allclose(call(family.sf, len(far), y=far), expected.sf(units * far), rtol=1e-9)
 
 
 @pytest.mark.parametrize("theta", [1e12, 1e20, np.inf])
@@ -87,6 +91,13 @@ def test_a_weighted_rate_is_a_count_over_its_exposure(rates):
         fit.predict_interval(X, kind="observation", weights=exposure), limits / exposure[:, None], 1e-15
     )
     assert_allclose(fit.bootstrap(400, method="model").coef.std(axis=0), fit.se, rtol=0.12)
+
+
+def test_a_quantile_residual_is_finite_where_the_cdf_rounds_to_one(rates):
+    X, exposure, *_ = rates
+    fit = jaxlm.fit_arrays(X, np.r_[90, np.full(59, 3)], family="poisson", offset=0 * exposure)
+    low, high = stats.norm.isf(stats.poisson.sf([89, 90], fit.fitted[0]))
+    assert 9 < low < fit.residuals("quantile")[0] < high
 
 
 @pytest.mark.parametrize("family", ["negative_binomial", "binomial"])
