@@ -20,7 +20,7 @@ bench: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks $(WORKLOADS)
 
 sweep: $(VENV)/.with-bench
-	$(BIN)/python -m benchmarks.sweep
+	$(BIN)/python -m benchmarks.sweep $(SERIES)
 
 report: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks.report

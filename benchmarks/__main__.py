@@ -1,19 +1,20 @@
-"""Time jaxlm beside its peers. Fails if answers disagree or a target is missed."""
+"""Time jaxlm's first and warm calls beside its peers'. Fails if answers disagree or a target is missed."""
 
 import argparse
+import compileall
 import sys
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 from . import machine, store
-from .isolation import isolated
+from .isolation import ROOT, Record, failed, isolated
 from .peers import r
 from .race import race
-from .units import duration, size
+from .units import size
 from .verdicts import FAILURES, Row, judge
 from .workloads import CPU, GPU, LONG
 
-LINE = "{:20}{:>9}{:>9}{:>9}  {:26}{:>9}{:>8}{:>8}  {:10}{}"
+LINE = "{:28}" + "{:>9}{:>9}{:>8} {:10}" * 2 + "{}"
 
 
 def main() -> None:
@@ -21,8 +22,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"workloads, or their first words: {', '.join(known)}")
     parser.add_argument("--scale", type=float, default=1.0, help="multiply the problems or rows by this")
-    parser.add_argument("--only-jaxlm", action="store_true", help="skip the peers")
-    parser.add_argument("--out", type=Path, help="JSON file to update (default: results/BACKEND.json)")
+    parser.add_argument("--no-peers", action="store_true", help="time only jaxlm, beside stored peers")
+    parser.add_argument("--out", type=Path, help="JSON file of results (default: results/BACKEND.json)")
     args = parser.parse_args()
 
     names = []
@@ -30,37 +31,49 @@ def main() -> None:
         found = [word] if word in known else [name for name in known if name.startswith(f"{word}-")]
         names += found or parser.error(f"no workload is called {word!r}; choose from {', '.join(known)}")
 
+    for package in "jaxlm", "benchmarks":
+        compileall.compile_dir(ROOT / package, quiet=1)  # as installing would, and did for the peers
     host = isolated(machine.survey)
-    if "error" in host:
-        sys.exit(host["error"])
-    names = names or list(GPU if host["backend"] == "gpu" else CPU)
+    if failed(host):
+        sys.exit(*host.values())
+    path = args.out or store.RESULTS / f"{host['backend']}.json"
+    stored = store.comparable(path, host)
     # A trial run must not replace the published figures.
-    trial = args.scale != 1 or args.only_jaxlm
-    out = args.out or (None if trial else store.RESULTS / f"{host['backend']}.json")
-    if out:
-        host["limits"] = isolated(machine.limits)
+    if writes := not args.no_peers and (args.scale == 1 or args.out):
+        host["limits"] = stored["machine"].get("limits") or isolated(machine.limits)
         host["versions"] |= r.versions()
 
-    print(LINE.format("workload", "jaxlm", "first", "memory", "against", "time", "ratio", "target", "", ""))
-    failed = []
-    for name in names:
-        record = isolated(race, known[name], args.scale, args.only_jaxlm, limit=1800 if name in LONG else 600)
-        rows = list(judge(record))
-        show(name, record, rows)
-        if any(row.verdict in FAILURES for row in rows):
-            failed.append(name)
-        if out:
-            store.update(out, host, {name: record})
-    sys.exit(f"failed: {' '.join(failed)}" if failed else 0)
+    print(LINE.format("", "first", "ratio", "target", "", "warm", "ratio", "target", "", "").rstrip())
+    misses = []
+    for name in names or (GPU if host["backend"] == "gpu" else CPU):
+        record = race(known[name](args.scale), with_peers=not args.no_peers)
+        if args.no_peers and not failed(record):
+            record["peers"] = _stored_peers(stored["records"].get(name, {}), record["size"])
+        _show(name, record)
+        if any(row.verdict in FAILURES for when in ("first", "warm") for row in judge(record, when)):
+            misses.append(name)
+        if writes:
+            store.update(path, host, {name: record})
+    sys.exit(f"failed: {' '.join(misses)}" if misses else 0)
 
 
-def show(name: str, record: dict[str, Any], rows: list[Row]) -> None:
-    ours = [name, "", "", ""]
-    if "error" not in record:
-        ours[1:] = duration(record["seconds"]), duration(record["first"]), size(record["peak_bytes"])
-    for row in rows or [Row("")]:
-        print(LINE.format(*ours, *row.cells()).rstrip(), flush=True)
-        ours = [""] * 4
+def _stored_peers(old: Record, size: str) -> Record:
+    """Return the peers' times from an earlier run of this size, whose answers are no longer at hand."""
+    unchecked = {"tolerance": None, "difference": None, "setting": "stored"}
+    return {name: peer | unchecked for name, peer in old["peers"].items()} if old.get("size") == size else {}
+
+
+def _show(name: str, record: Record) -> None:
+    lines = [name]
+    if not failed(record):
+        first, warm = (Row(name, record[when]).cells() for when in ("first", "warm"))
+        programs = f"programs compiled: {record['first_programs']}, then {record['warm_programs'] or 0}"
+        lines = [
+            LINE.format(name, *first, *warm, "; ".join(filter(None, [programs, size(record["peak_bytes"])])))
+        ]
+    for first, warm in zip_longest(judge(record, "first"), judge(record, "warm"), fillvalue=Row("")):
+        lines.append(LINE.format(f"  {warm.against}", *first.cells(), *warm.cells(), first.note or warm.note))
+    print(*map(str.rstrip, lines), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .meters import time_calls
+from .meters import timed
 
 PACKAGES = (
     "jaxlm jax jaxlib numpy scipy pandas formulaic statsmodels scikit-learn glum rustystats "
@@ -40,7 +40,7 @@ def limits() -> dict[str, float]:
     xp, width = (np, 2048) if jax.default_backend() == "cpu" else (jnp, 8192)
 
     def seconds(a: Any, b: Any) -> float:
-        return time_calls(lambda: jax.block_until_ready(a @ b), fill=0.2).warm
+        return min(timed(lambda: jax.block_until_ready(a @ b))[0] for _ in range(5))
 
     with jax.enable_x64(True):
         tall, square = xp.ones((32_768, width)), xp.ones((width, width))

@@ -1,7 +1,9 @@
-"""Numbers as text, to three digits."""
+"""Numbers as text, to three digits. None is written as nothing."""
 
 
-def duration(seconds: float) -> str:
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
     return f"{_digits(seconds)} s" if seconds >= 0.9995 else f"{_digits(seconds * 1e3)} ms"
 
 
@@ -11,8 +13,8 @@ def size(count: float | None) -> str:
     return f"{_digits(count / 1e9)} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
 
 
-def times(ratio: float) -> str:
-    return f"{_digits(ratio)}×"
+def times(ratio: float | None) -> str:
+    return "" if ratio is None else f"{_digits(ratio)}×"
 
 
 def _digits(value: float) -> str:

@@ -1,7 +1,7 @@
 """What a good JAX user writes: hand-derived weights, a `while_loop` and a Cholesky solve."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -31,9 +31,14 @@ def irls(X: jax.Array, y: jax.Array, logit: bool = False) -> Answer:
     return Answer(coef, jnp.sqrt(jnp.diag(cho_solve((root, True), eye))))
 
 
-def compiled(function: Callable[..., Answer], *inputs: Any) -> Call:
+@cache
+def _jitted(function: Callable[..., Answer], **settings: Any) -> Callable[..., Answer]:
+    return jax.jit(partial(function, **settings))
+
+
+def compiled(function: Callable[..., Answer], *inputs: Any, **settings: Any) -> Call:
     """Under `jit` in float64. The results end where the inputs are: on the host or on the device."""
-    jitted = jax.jit(function)
+    jitted = _jitted(function, **settings)
     finish = jax.device_get if isinstance(inputs[0], np.ndarray) else jax.block_until_ready
 
     def call() -> Answer:
@@ -47,19 +52,16 @@ def _over(one: Callable[[Any], Answer], problems: Any, chunk: int | None) -> Ans
     return jax.lax.map(one, problems, batch_size=chunk) if chunk else jax.vmap(one)(problems)
 
 
-def poisson(X: Any, Y: Any, chunk: int | None = None) -> Call:
-    def fit(X: jax.Array, Y: jax.Array) -> Answer:
-        if Y.ndim == 1:
-            return irls(X, Y)
-        if X.ndim == 2:
-            return _over(partial(irls, X), Y, chunk)
-        return _over(lambda problem: irls(*problem), (X, Y), chunk)
-
-    return compiled(fit, X, Y)
+def _poisson(X: jax.Array, Y: jax.Array, chunk: int | None = None) -> Answer:
+    if Y.ndim == 1:
+        return irls(X, Y)
+    if X.ndim == 2:
+        return _over(partial(irls, X), Y, chunk)
+    return _over(lambda problem: irls(*problem), (X, Y), chunk)
 
 
-def screen(X: Any, y: Any, candidates: Any, chunk: int | None = None) -> Call:
-    def fit(X: jax.Array, y: jax.Array, candidates: jax.Array) -> Answer:
-        return _over(lambda column: irls(jnp.column_stack([X, column]), y, logit=True), candidates, chunk)
+def _screen(X: jax.Array, y: jax.Array, candidates: jax.Array, chunk: int) -> Answer:
+    return _over(lambda column: irls(jnp.column_stack([X, column]), y, logit=True), candidates, chunk)
 
-    return compiled(fit, X, y, candidates)
+
+poisson, screen = partial(compiled, _poisson), partial(compiled, _screen)

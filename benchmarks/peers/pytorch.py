@@ -34,7 +34,7 @@ def poisson(X: Any, Y: Any) -> Call:
 
     if isinstance(X, np.ndarray):
         return lambda: Answer(
-            *(a.cpu().numpy() for a in fit(*(torch.from_numpy(a).to(device) for a in (X, Y))))
+            *(a.cpu().numpy() for a in fit(*(torch.from_numpy(a).to(device) for a in (X, Y)))[:2])
         )
 
     inputs = torch.from_dlpack(X), torch.from_dlpack(Y)

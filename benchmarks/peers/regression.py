@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..workload import Answer, Call
 
@@ -16,7 +15,7 @@ def lstsq(X: np.ndarray, Y: np.ndarray) -> Call:
     return call
 
 
-def polars_ols(table: pd.DataFrame, by: str) -> Call:
+def polars_ols(table: Any, by: str) -> Call:
     import polars as pl
     import polars_ols  # noqa: F401 (registers `least_squares`)
 
@@ -27,9 +26,8 @@ def polars_ols(table: pd.DataFrame, by: str) -> Call:
     def call() -> Answer:
         fits = frame.group_by(by).agg(model).sort(by).unnest("statistics")
         parts = (fits[name].explode().to_numpy() for name in ("coefficients", "standard_errors"))
-        return Answer(
-            *(np.roll(part.reshape(len(fits), -1), 1, 1) for part in parts)
-        )  # its intercept is last
+        # Its intercept is last.
+        return Answer(*(np.roll(part.reshape(len(fits), -1), 1, 1) for part in parts))
 
     return call
 
@@ -46,7 +44,7 @@ def scikit_learn(X: np.ndarray, y: np.ndarray) -> Call:
     return call
 
 
-def glum(columns: np.ndarray | pd.DataFrame, y: Any) -> Call:
+def glum(columns: Any, y: Any) -> Call:
     """Poisson regression on an intercept and these columns."""
     from glum import GeneralizedLinearRegressor
 
@@ -62,7 +60,7 @@ def glum(columns: np.ndarray | pd.DataFrame, y: Any) -> Call:
     return call
 
 
-def rustystats(table: pd.DataFrame) -> Call:
+def rustystats(table: Any) -> Call:
     import polars as pl
     import rustystats as rs
 

@@ -33,7 +33,7 @@ def main() -> None:
     if END not in old:
         parser.error(f"{page} lacks the closing marker {END}")
     page.write_text(f"{old.partition(BEGIN)[0]}{BEGIN}\n\n{section}\n\n{END}{old.partition(END)[2]}", "utf-8")
-    chart.save(runs, args.docs / "performance.svg")
+    (args.docs / "performance.svg").write_text(chart.svg(runs), "utf-8")
 
 
 if __name__ == "__main__":

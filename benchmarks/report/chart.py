@@ -1,59 +1,59 @@
-"""A bar for each workload: jaxlm's speed over its fastest peer."""
+"""Two bars for each workload: jaxlm's speed over its fastest peer on the first call, and once warm."""
 
-from pathlib import Path
+import math
+from collections.abc import Iterator
+from html import escape
 from typing import Any
-
-import matplotlib
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from ..units import times
 from ..verdicts import Row, judge
 from .text import hardware
 
-FASTER, SLOWER, GREY = "#2a6fb0", "#d1722e", "#555555"
+PANELS = {"first": "First call", "warm": "Warm, on new data"}
+NAMES, PANEL, LINE = 120, 360, 18  # pixels: the widths of the names and of a panel, and a line's height
+AXIS, DECADE = 100, 55  # where a panel has the ratio 1, and the length of a factor of 10
+
+STYLE = (
+    "text{font:11px sans-serif;fill:#444}.title{font-weight:bold}.name{text-anchor:end}"
+    ".faster{fill:#2a6fb0}.slower{fill:#d1722e}path{stroke:#888}"
+)
 
 
-def save(runs: dict[str, Any], path: Path) -> None:
-    panels = {f"{name}: {hardware(run['machine'])}": _closest(run) for name, run in runs.items()}
-    heights = [len(rows) + 1 for rows in panels.values()]
-    # A fixed salt and no date keep the file the same for the same results.
-    with matplotlib.rc_context({"font.size": 9, "svg.hashsalt": "jaxlm"}):
-        figure = Figure(figsize=(8, 0.26 * sum(heights) + 0.4 * len(panels) + 0.4), layout="constrained")
-        column = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-        for axes, (title, rows) in zip(column, panels.items(), strict=True):
-            _bars(axes, title, rows)
-        ratios = [1, *(row.ratio for rows in panels.values() for row in rows.values())]
-        low, high = min(ratios) / 1.2, max(ratios) * (max(ratios) / min(ratios)) ** 0.35 * 1.3
-        ticks = [tick for k in range(-3, 5) for m in (1, 3) if low <= (tick := m * 10.0**k) <= high]
-        column[-1].set_xticks(ticks, map(times, ticks))
-        column[-1].set(xlim=(low, high), xlabel="jaxlm's speed over the fastest peer, once warm (log scale)")
-        figure.savefig(path, metadata={"Date": None})
+def svg(runs: dict[str, Any]) -> str:
+    shapes, y = [], 0
+    for backend, run in runs.items():
+        title = f"jaxlm's speed over the fastest peer (log scale). {backend}: {hardware(run['machine'])}"
+        shapes.append(_text(8, y + LINE, title, "title"))
+        y += 2 * LINE + 6
+        records = {name: record for name, record in run["records"].items() if _closest(record, "first")}
+        for i, name in enumerate(records, 1):
+            shapes.append(_text(NAMES - 8, y + i * LINE, name, "name"))
+        for k, (when, heading) in enumerate(PANELS.items()):
+            rows = [_closest(record, when) for record in records.values()]
+            shapes += _panel(NAMES + k * PANEL + AXIS, y, heading, rows)
+        y += (len(records) + 1) * LINE
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{NAMES + 2 * PANEL}" height="{y}">'
+    paper = '<rect width="100%" height="100%" fill="#fff"/>'
+    return "\n".join([head, f"<style>{STYLE}</style>", paper, *shapes, "</svg>\n"])
 
 
-def _closest(run: dict[str, Any]) -> dict[str, Row]:
-    closest = {
-        name: min(rivals, key=lambda row: row.ratio)
-        for name, record in run["records"].items()
-        if (rivals := [row for row in judge(record) if row.rival])
-    }
-    return dict(sorted(closest.items(), key=lambda item: item[1].ratio))
+def _closest(record: dict[str, Any], when: str) -> Row | None:
+    return min((row for row in judge(record, when) if row.rival), key=lambda row: row.ratio, default=None)
 
 
-def _bars(axes: Axes, title: str, rows: dict[str, Row]) -> None:
-    axes.set_xscale("log")
-    for y, row in enumerate(rows.values()):
-        axes.barh(y, row.ratio - 1, left=1, height=0.66, color=FASTER if row.ratio >= 1 else SLOWER)
-        label = f"{times(row.ratio)} {row.against}"
-        axes.annotate(
-            label, (max(row.ratio, 1), y), (4, 0), textcoords="offset points", va="center", color=GREY
-        )
-    axes.axvline(1, color=GREY, linewidth=0.8)
-    axes.set_yticks(range(len(rows)), rows)
-    axes.set_ylim(-0.7, len(rows) - 0.3)
-    axes.set_title(title, loc="left", fontsize=9, fontweight="bold")
-    axes.tick_params(which="both", length=0)
-    axes.minorticks_off()
-    axes.grid(axis="x", color="#e8e8e8")
-    axes.set_axisbelow(True)
-    axes.spines[:].set_visible(False)
+def _panel(x: int, top: int, heading: str, rows: list[Row | None]) -> Iterator[str]:
+    yield _text(x, top, heading, "title")
+    for i, row in enumerate(rows, 1):
+        if row:
+            # A bar stops at the panel's edge, and its label still gives the ratio.
+            y, length = top + i * LINE, max(-AXIS, min(AXIS, round(DECADE * math.log10(row.ratio))))
+            kind = "faster" if row.ratio >= 1 else "slower"
+            left = x + min(0, length)
+            yield f'<rect class="{kind}" x="{left}" y="{y - 10}" width="{abs(length)}" height="12"/>'
+            yield _text(x + max(0, length) + 4, y, f"{times(row.ratio)} {row.against}")
+    yield f'<path d="M{x} {top + 5}v{len(rows) * LINE}"/>'
+
+
+def _text(x: int, y: int, words: str, kind: str = "") -> str:
+    attribute = f' class="{kind}"' if kind else ""
+    return f'<text{attribute} x="{x}" y="{y}">{escape(words, quote=False)}</text>'

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from ..isolation import failed
 from ..sweep.rules import findings
 from ..units import duration, size, times
 from ..verdicts import judge
@@ -11,10 +12,11 @@ WORST = 5  # cases shown for each rule of the sweep, unless more break it
 
 
 def section(runs: dict[str, Any], sweep: dict[str, Any]) -> str:
-    blocks = ["![jaxlm's speed over the fastest peer of each workload](performance.svg)"]
+    blocks = [
+        "![jaxlm's speed over each workload's fastest peer, on the first call and warm](performance.svg)"
+    ]
     for name, run in runs.items():
         blocks += _backend(name, run)
-    blocks += _losses(runs)
     if sweep:
         blocks += _sweep(sweep)
     return "\n\n".join(blocks)
@@ -30,67 +32,61 @@ def _backend(name: str, run: dict[str, Any]) -> Iterator[str]:
     machine, records = run["machine"], run["records"]
     versions = ", ".join(f"{package} {version}" for package, version in machine["versions"].items())
     yield f"## {name} results"
-    yield f"Measured by `python -m benchmarks` on {hardware(machine)}, with {versions}."
     yield (
-        "Times are warm medians, in float64, for estimates and standard errors. The ratio is the peer's time "
-        "over jaxlm's. A slow peer runs part of the work and its time is scaled, where the note says so."
+        f"Measured by `python -m benchmarks` on {hardware(machine)}, with {versions}. Times are in float64, "
+        "for estimates and standard errors. A ratio is the peer's time over jaxlm's, and is bold where the "
+        "peer wins."
     )
-    rows = []
-    for workload, record in records.items():
-        ours = [f"`{workload}`", duration(record["seconds"]) if "seconds" in record else ""]
-        for row in judge(record):
-            rows.append([*ours, *row.cells()])
-            ours = ["", ""]
-    yield _table(["Workload", "jaxlm", "Against", "Time", "Ratio", "Target", "Result", "Note"], rows)
+
+    yield "### First calls"
+    yield (
+        "Each is the first call in a new process, with no cache on disk. It includes compilation, and "
+        "whatever the call imports. A script's time is that of its whole process."
+    )
+    yield _races(records, "first")
+
+    yield "### Warm calls"
+    yield "Each is the median of later calls in that process, on new data each time."
+    yield _races({key: record for key, record in records.items() if record.get("warm")}, "warm")
 
     limits = machine["limits"]
-    yield f"### First calls, memory and the {name}'s limit"
+    yield f"### Sizes, memory and the {name}'s limit"
     yield (
-        "The first call includes compilation. Peak memory is what the calls add to their inputs, with "
-        "results and the compiler; for inputs on a GPU it is an upper bound on the device's. The floor is "
+        "Programs and peak memory are what the first call compiles and what it adds to its inputs; for "
+        "inputs on a GPU the memory is an upper bound on the device's. The floor is "
         f"the time to read the inputs once at the measured {limits['bytes_per_second'] / 1e9:,.0f} GB/s, or "
         f"to do one pass's products at the measured {limits['flops_per_second'] / 1e9:,.0f} GFLOP/s, "
         "whichever is longer. An iterative fit needs several passes, and exponentials that it leaves out."
     )
     yield _table(
-        ["Workload", "Size", "Warm", "First call", "Peak memory", "Floor", "Warm over floor"],
-        ([f"`{key}`", *_costs(record, limits)] for key, record in records.items() if "error" not in record),
+        ["Workload", "Size", "Programs", "Peak memory", "Floor", "Warm over floor"],
+        ([f"`{key}`", *_costs(record, limits)] for key, record in records.items() if not failed(record)),
     )
 
 
+def _races(records: dict[str, Any], when: str) -> str:
+    lines = []
+    for name, record in records.items():
+        ours = [
+            f"`{name}`",
+            duration(record.get(when)) + " (script)" * (when == "first" and "imports" in record),
+        ]
+        for row in judge(record, when):
+            time, ratio, target, verdict = row.cells()
+            if time or verdict:
+                ratio = f"**{ratio}**" if row.rival and row.ratio < 1 else ratio
+                lines.append([*ours, row.against, time, ratio, target, verdict, row.note])
+                ours = ["", ""]
+    return _table(["Workload", "jaxlm", "Against", "Time", "Ratio", "Target", "Result", "Note"], lines)
+
+
 def _costs(record: dict[str, Any], limits: dict[str, float]) -> list[str]:
-    cells = [
-        record["size"],
-        duration(record["seconds"]),
-        duration(record["first"]),
-        size(record["peak_bytes"]),
-    ]
+    cells = [record["size"], str(record["first_programs"]), size(record["peak_bytes"])]
     if not record["floor"]:
         return [*cells, "", ""]
     floor, unit = max((work / limits[f"{unit}_per_second"], unit) for unit, work in record["floor"].items())
     bound = "memory" if unit == "bytes" else "arithmetic"
-    return [*cells, f"{duration(floor)} ({bound})", times(record["seconds"] / floor)]
-
-
-def _losses(runs: dict[str, Any]) -> Iterator[str]:
-    warm, first = [], []
-    for run in runs.values():
-        for name, record in run["records"].items():
-            rivals = {row.against: record["peers"][row.against] for row in judge(record) if row.rival}
-            for peer, theirs in rivals.items():
-                if theirs["seconds"] < record["seconds"]:
-                    warm.append([f"`{name}`", peer, duration(theirs["seconds"]), duration(record["seconds"])])
-                # A scaled peer pays its start once, and the rest of the work at its warm rate.
-                once = theirs["first"] + theirs["seconds"] * (1 - theirs["share"])
-                if once < record["first"]:
-                    first.append([f"`{name}`", peer, duration(once), duration(record["first"])])
-    yield "## Where a peer wins"
-    for when, rows in ("once warm", warm), ("on the first call", first):
-        if rows:
-            yield f"These peers are faster {when}:"
-            yield _table(["Workload", "Peer", "Its time", "jaxlm"], rows)
-        else:
-            yield f"No peer is faster {when}."
+    return [*cells, f"{duration(floor)} ({bound})", times(record["warm"] / floor)]
 
 
 def _sweep(sweep: dict[str, Any]) -> Iterator[str]:

@@ -4,9 +4,13 @@ from collections.abc import Callable
 from functools import partial
 
 from ..workload import Workload
-from . import batches, custom, gpu, inference, small, streams, tables
+from . import batches, custom, gpu, inference, jobs, small, streams, tables
 
 CPU: dict[str, Callable[[float], Workload]] = {
+    "job-flights": jobs.flights,
+    "job-pasilla": jobs.pasilla,
+    "job-analysis": jobs.analysis,
+    "job-mle": jobs.mle,
     "many-poisson": batches.many_poisson,
     "many-user-family": batches.many_user_family,
     "many-dirty": batches.many_dirty,

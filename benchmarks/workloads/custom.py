@@ -1,70 +1,54 @@
 """Likelihoods and curves that the user writes."""
 
+from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-import jaxlm
-
-from .. import data
+from .. import data, ours
 from ..peers import optimizers, statsmodels
-from ..workload import Peer, Workload, answer, one_pass, scaled
-from .batches import fit
+from ..workload import Peer, Workload, leading, one_pass, scaled
+from .batches import many
+
+OPTIMISTIX = partial(Peer, "optimistix", optimizers.optimistix, setting="BFGS under vmap")
 
 
-def _logistic_errors(scale: float) -> tuple[str, np.ndarray, np.ndarray]:
-    X, Y = data.regression("logistic", 200, 8, scaled(2048, scale))
-    return f"{len(Y):,} responses, shared X 200 × 8, logistic errors", X, Y
+def _logistic_errors(count: int, peers: list[Peer]) -> Workload:
+    workload = many("logistic", count, peers, parameters=9)
+    return replace(workload, size=f"{workload.size}, logistic errors")
 
 
 def family(scale: float) -> Workload:
-    size, X, Y = _logistic_errors(scale)
-    few = Y[: scaled(32, scale)]
-    share = len(few) / len(Y)
+    count, few = scaled(2048, scale), scaled(32, scale)
+    loop = partial(Peer, take=leading(few), share=few / count)
     peers = [
-        Peer("optimistix", partial(optimizers.optimistix, X, Y), target=8, setting="BFGS under vmap"),
+        OPTIMISTIX(first=4, warm=15),
         # Migrad stops within about 0.02 standard errors, and statsmodels at a mean gradient of 1e-5.
-        Peer("iminuit loop", partial(optimizers.iminuit, X, few), tolerance=1e-2, share=share),
-        Peer(
-            "statsmodels loop",
-            partial(statsmodels.generic, optimizers.logistic_rows, X, few),
-            None,
-            1e-3,
-            share,
-        ),
+        loop("iminuit loop", optimizers.iminuit, tolerance=1e-2),
+        loop("statsmodels loop", partial(statsmodels.generic, optimizers.logistic_rows), tolerance=1e-3),
     ]
-    logistic = jaxlm.family(mu="identity", scale="log")(data.logistic)
-    return Workload(size, fit(X, Y, logistic), peers, one_pass(X, Y, rows=Y.size, columns=9))
+    return _logistic_errors(count, peers)
 
 
 def mle(scale: float) -> Workload:
-    size, X, Y = _logistic_errors(scale)
-    return Workload(
-        size,
-        lambda: answer(
-            jaxlm.mle(data.logistic_regression, data.logistic_start(8), (X, Y), in_axes=(None, 0))
-        ),
-        [Peer("optimistix", partial(optimizers.optimistix, X, Y), target=2, setting="BFGS under vmap")],
-        one_pass(X, Y, rows=Y.size, columns=9),
-    )
+    return replace(_logistic_errors(scaled(2048, scale), [OPTIMISTIX(first=2, warm=6)]), prepare=ours.mle)
 
 
 def curves(scale: float) -> Workload:
-    x, Y = data.decays(scaled(16_384, scale), 64)
-    some = Y[: scaled(2048, scale)]
+    count, some = scaled(16_384, scale), scaled(2048, scale)
     peer = Peer(
         "curve_fit loop",
-        partial(optimizers.curve_fit, x, some),
-        target=20,
+        optimizers.curve_fit,
+        first=3,
+        warm=25,
         tolerance=1e-3,  # it stops on a relative change of 1.5e-8 in the sum of squares
-        share=len(some) / len(Y),
+        take=leading(some),
+        share=some / count,
         setting="exact Jacobian",
-        # Its errors are Gauss-Newton's, which is the expected information.
-        expected=lambda: answer(jaxlm.fit_curve(data.decay, x, some, data.DECAY_START, cov="expected")),
+        expected=partial(ours.curves, cov="expected"),  # its errors are Gauss-Newton's
     )
     return Workload(
-        f"{len(Y):,} decays, 64 points, 3 parameters",
-        lambda: answer(jaxlm.fit_curve(data.decay, x, Y, data.DECAY_START)),
+        f"{count:,} decays, 64 points, 3 parameters",
+        lambda seed: data.decays(seed, count, 64),
+        ours.curves,
         [peer],
-        one_pass(Y, rows=Y.size, columns=3),
+        one_pass(64 * count, rows=64 * count, columns=3),
     )

@@ -1,24 +1,31 @@
 """Poisson fits large enough to fill a GPU."""
 
-from functools import partial
-from typing import Any
+import math
+from collections.abc import Callable
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-import jaxlm
-
+from .. import ours
 from ..peers import irls, pytorch
-from ..workload import Answer, Peer, Workload, one_pass, scaled
-from .batches import fit
+from ..workload import Peer, Workload, one_pass, scaled
 
 SHAPES = {"many": (1_048_576, 200, 8), "stacked": (262_144, 100, 8), "tall": (16_777_216, 50)}
-TARGETS = {"many": (None, 2), "stacked": (2, 2), "tall": (2.5, None)}  # over IRLS and over PyTorch
+TARGETS = {"many": (None, 2), "stacked": (2, 2), "tall": (2.5, None)}  # warm, over IRLS and over PyTorch
 BLOCKS = 32  # inputs are drawn in blocks, to keep the generator's memory out of the device's peak
 
 
-def _inputs(name: str, scale: float) -> tuple[jax.Array, jax.Array]:
+def _shapes(name: str, scale: float) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Return the shapes of X and y."""
+    length, *rest = SHAPES[name]
+    full = (BLOCKS * scaled(length // BLOCKS, scale), *rest)
+    return full[name == "many" :], full[:-1]
+
+
+@cache
+def _generator(name: str, scale: float) -> Callable[..., tuple[jax.Array, jax.Array]]:
     length, *rest = SHAPES[name]
     length, p = scaled(length // BLOCKS, scale), rest[-1]
 
@@ -42,36 +49,43 @@ def _inputs(name: str, scale: float) -> tuple[jax.Array, jax.Array]:
         X, y = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), jax.lax.map(block, keys))
         return shared if X is None else X, y
 
+    return draw
+
+
+def _inputs(name: str, scale: float, seed: int) -> tuple[jax.Array, jax.Array]:
     with jax.enable_x64(True):
-        return jax.block_until_ready(draw(jax.random.key(0), jax.random.split(jax.random.key(1), BLOCKS)))
+        keys = jax.random.key(2 * seed), jax.random.split(jax.random.key(2 * seed + 1), BLOCKS)
+        return jax.block_until_ready(_generator(name, scale)(*keys))
 
 
-def _size(X: Any, y: Any) -> str:
-    return ", ".join(f"{name} {' × '.join(f'{k:,}' for k in a.shape)}" for name, a in (("X", X), ("y", y)))
+def _size(name: str, scale: float) -> str:
+    X, y = (" × ".join(f"{k:,}" for k in shape) for shape in _shapes(name, scale))
+    return f"X {X}, y {y}"
 
 
-def _peers(X: Any, y: Any, targets: tuple[float | None, float | None]) -> list[Peer]:
+def _peers(name: str, targets: tuple[float | None, float | None]) -> list[Peer]:
     return [
-        Peer("vmapped IRLS" if y.ndim > 1 else "IRLS", partial(irls.poisson, X, y), targets[0]),
-        Peer("PyTorch", partial(pytorch.poisson, X, y), targets[1]),
+        Peer("IRLS" if name == "tall" else "vmapped IRLS", irls.poisson, warm=targets[0]),
+        Peer("PyTorch", pytorch.poisson, warm=targets[1]),
     ]
 
 
 def on_device(name: str, scale: float) -> Workload:
-    def solve(X: jax.Array, y: jax.Array) -> Answer:
-        result = jaxlm.solve(X, y, family="poisson")
-        return Answer(result.coef, jnp.sqrt(jnp.diagonal(result.cov, axis1=-2, axis2=-1)))
-
-    X, y = _inputs(name, scale)
+    X, y = map(math.prod, _shapes(name, scale))
     return Workload(
-        f"{_size(X, y)}, on the device",
-        irls.compiled(solve, X, y),
-        _peers(X, y, TARGETS[name]),
-        one_pass(X, y, rows=y.size, columns=X.shape[-1]),
+        f"{_size(name, scale)}, on the device",
+        partial(_inputs, name, scale),
+        partial(irls.compiled, ours.solve),
+        _peers(name, TARGETS[name]),
+        one_pass(X + y, rows=y, columns=SHAPES[name][-1]),
         memory="device",
     )
 
 
 def from_host(name: str, scale: float) -> Workload:
-    X, y = map(np.array, _inputs(name, scale))
-    return Workload(f"{_size(X, y)}, from the host", fit(X, y, "poisson"), _peers(X, y, (1, 1)))
+    return Workload(
+        f"{_size(name, scale)}, from the host",
+        lambda seed: tuple(map(np.array, _inputs(name, scale, seed))),
+        ours.arrays,
+        _peers(name, (1, 1)),
+    )

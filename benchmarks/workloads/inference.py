@@ -1,39 +1,27 @@
-"""Inference by refitting. Both sides fit afresh in each call, so that no cache can answer."""
+"""Inference by refitting."""
 
-import jaxlm
+from functools import partial
 
-from .. import data
+from .. import data, ours
 from ..peers import statsmodels
-from ..workload import Answer, Workload, scaled
+from ..workload import Peer, Workload, scaled
+
+DRAW = partial(data.regression, family="poisson", n=500, p=8)
 
 
 def profile(scale: float) -> Workload:
-    X, y = data.regression("poisson", 500, 8)
-    return Workload(
-        "95% profile intervals of a 500 × 8 Poisson fit",
-        lambda: Answer(jaxlm.fit_arrays(X, y, family="poisson").confint(method="profile")),
-        statsmodels.poisson_peers(statsmodels.profile, X, y, target=10, tolerance=1e-6),
-    )
+    peers = [Peer("statsmodels Poisson", statsmodels.profile)]
+    return Workload("95% profile intervals of a 500 × 8 Poisson fit", DRAW, ours.profile, peers)
 
 
 def bootstrap(scale: float) -> Workload:
-    X, y = data.regression("poisson", 500, 8)
     draws = scaled(2000, scale, least=200)
     some = draws // 4
-
-    def call() -> Answer:
-        coef = jaxlm.fit_arrays(X, y, family="poisson").bootstrap(draws, 0).coef
-        return Answer(coef.mean(0), coef.std(0))
-
-    # The two sides draw different rows, so their spreads agree to four Monte Carlo errors.
-    tolerance = 4 * (0.5 / draws + 0.5 / some) ** 0.5
-    peers = statsmodels.poisson_peers(
-        statsmodels.bootstrap,
-        X,
-        y,
-        some,
-        target=20,
+    peer = Peer(
+        "statsmodels Poisson loop",
+        partial(statsmodels.bootstrap, draws=some),
+        tolerance=4 * (0.5 / draws + 0.5 / some) ** 0.5,  # four Monte Carlo errors, as it draws other rows
         share=some / draws,
-        tolerance=tolerance,
     )
-    return Workload(f"{draws:,} resamples of a 500 × 8 Poisson fit", call, peers)
+    size = f"{draws:,} resamples of a 500 × 8 Poisson fit"
+    return Workload(size, DRAW, partial(ours.bootstrap, draws=draws), [peer])

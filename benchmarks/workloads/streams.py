@@ -1,77 +1,90 @@
 """A fit of more Parquet than it may hold in memory."""
 
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
-import jaxlm
-
-from ..workload import Answer, Peer, Workload, answer, scaled
+from .. import ours
+from ..workload import Answer, Call, Peer, Workload, scaled
 
 COLUMNS = 20
 FILE_ROWS = 2**20
 FORMULA = "y ~ " + " + ".join(f"x{j}" for j in range(COLUMNS))
 
 
-def write(folder: Path, rows: int) -> None:
+def _shared(name: str) -> Path:
+    """Return a path in the temporary folder that all contenders of this race have."""
+    return Path(tempfile.gettempdir(), name)
+
+
+def _dataset(rows: int, seed: int) -> tuple[Any]:
+    """The files take too long to write for each call to have its own, so the seed is not used."""
     import pyarrow as pa
+    import pyarrow.dataset as ds
     import pyarrow.parquet as pq
 
-    rng = np.random.default_rng(0)
-    for first in range(0, rows, FILE_ROWS):
-        X = rng.random((COLUMNS, min(FILE_ROWS, rows - first))) - 0.5
-        y = rng.poisson(np.exp(0.5 + np.linspace(-0.5, 0.5, COLUMNS) @ X))
-        table = pa.table({"y": y} | {f"x{j}": column for j, column in enumerate(X)})
-        pq.write_table(table, folder / f"{first:012}.parquet", row_group_size=2**17, use_dictionary=["y"])
+    if not (folder := _shared("files")).exists():
+        folder.mkdir()
+        rng = np.random.default_rng(0)
+        for first in range(0, rows, FILE_ROWS):
+            X = rng.random((COLUMNS, min(FILE_ROWS, rows - first))) - 0.5
+            y = rng.poisson(np.exp(0.5 + np.linspace(-0.5, 0.5, COLUMNS) @ X))
+            table = pa.table({"y": y} | {f"x{j}": column for j, column in enumerate(X)})
+            pq.write_table(table, folder / f"{first:012}.parquet", row_group_size=2**17, use_dictionary=["y"])
+    return (ds.dataset(folder),)
+
+
+def _fit(dataset: Any) -> Call:
+    """The call leaves the number of its passes over the files for `_scan`."""
+    from jaxlm.inputs.files import Files
+
+    batches, passes = Files.batches, []
+
+    def counted(files: Files) -> Iterator[Any]:
+        yield from batches(files)
+        passes.append(files)  # a look at the first batch does not get here
+
+    def call() -> Answer:
+        with mock.patch.object(Files, "batches", counted):
+            answer = ours.formula(FORMULA, dataset, progress=False)()
+        _shared("passes").write_text(str(len(passes)))
+        return answer
+
+    return call
+
+
+def _scan(dataset: Any, read_ahead: bool) -> Call:
+    import pyarrow.dataset as ds
+
+    unbuffered = ds.ParquetFragmentScanOptions(pre_buffer=False)
+    little = {"batch_readahead": 2, "fragment_readahead": 2, "fragment_scan_options": unbuffered}
+    passes = int(_shared("passes").read_text())
+
+    def call() -> Answer:
+        for _ in range(passes):
+            for _ in dataset.to_batches(**{} if read_ahead else little):
+                pass
+        return Answer(None)
+
+    return call
 
 
 def parquet(scale: float) -> Workload:
-    import pyarrow.dataset as ds
-
-    from jaxlm.execution.streams import Stream
-    from jaxlm.inputs.files import Files
-
-    rows, folder = scaled(50_000_000, scale), tempfile.mkdtemp()  # removed with the process's own folder
-    write(Path(folder), rows)
-    dataset, passes, fold = ds.dataset(folder), [], Stream.fold
-    Stream.fold = lambda *arguments: passes.append(1) or fold(*arguments)
-
-    def fit() -> Answer:
-        passes.clear()
-        return answer(jaxlm.fit(FORMULA, dataset, family="poisson", progress=False))
-
-    def read(**settings: Any) -> None:
-        for _ in passes:
-            for _ in dataset.to_batches(**settings):
-                pass
-
-    def read_as_the_fit() -> None:
-        files = Files(dataset, dataset.schema.names)
-        for _ in passes:
-            for _ in files.batches():
-                pass
-
-    def in_memory():
-        table = dataset.to_table()
-        return lambda: answer(jaxlm.fit(FORMULA, table, family="poisson"))
-
-    unbuffered = ds.ParquetFragmentScanOptions(pre_buffer=False)
-    scans = {
-        "Arrow's defaults": partial(read),
-        "little read-ahead": partial(
-            read, batch_readahead=2, fragment_readahead=2, fragment_scan_options=unbuffered
-        ),
-    }
-    peers = [
-        Peer("Arrow's fastest scan, as often", lambda scan=scan: scan, 1 / 3, None, setting=setting, own=True)
-        for setting, scan in scans.items()
-    ]
-    peers.append(Peer("its own passes, only reading", lambda: read_as_the_fit, 1 / 3, None, own=True))
-    if rows <= 5_000_000:
-        peers.append(Peer("jaxlm in memory", in_memory, tolerance=1e-9, own=True))
+    rows = scaled(50_000_000, scale)
+    scan = partial(Peer, "Arrow's fastest scan", warm=1 / 3, tolerance=None, own=True, repeats=1)
     return Workload(
-        f"{rows:,} rows × {COLUMNS} columns of Parquet", fit, peers, repeats=1, memory_limit=1.5e9
+        f"{rows:,} rows × {COLUMNS} columns of Parquet, beside as many scans as the fit makes",
+        partial(_dataset, rows),
+        _fit,
+        [
+            scan(partial(_scan, read_ahead=True), setting="Arrow's defaults"),
+            scan(partial(_scan, read_ahead=False), setting="little read-ahead"),
+        ],
+        limits={"process_bytes": 1.5e9},
+        repeats=1,
     )

@@ -1,85 +1,68 @@
 """Long data: ragged groups, and one large fit."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-import jaxlm
-
-from .. import data
+from .. import data, ours
 from ..peers import regression, statsmodels
-from ..workload import Peer, Workload, answer, one_pass, scaled
-from .batches import fit
+from ..workload import Peer, Workload, one_pass, scaled
 
 
-def _grouped(family: str, scale: float) -> tuple[str, pd.DataFrame]:
-    sizes = np.random.default_rng(0).lognormal(4, 1, scaled(5000, scale)).astype(int).clip(12, 3000)
-    formula, table = data.table(family, sizes.sum(), 5)
-    return formula, table.assign(g=np.repeat(np.arange(len(sizes)), sizes))
-
-
-def _by_group(family: str, formula: str, table: pd.DataFrame, peers: list[Peer]) -> Workload:
+def _by_group(family: str, count: int, peer: Peer) -> Workload:
+    rows = int(data.group_sizes(0, count).sum())
     return Workload(
-        f"{table.g.nunique():,} groups of 12 to 3,000 rows, 5 columns",
-        lambda: answer(jaxlm.fit(formula, table, by="g", family=family)),
-        peers,
-        one_pass(table.to_numpy(), rows=len(table), columns=5),
+        f"{count:,} groups of 12 to 3,000 rows, 5 columns",
+        lambda seed: data.groups(seed, family, count),
+        partial(ours.formula, family=family, by="g"),
+        [peer],
+        one_pass(6 * rows, rows=rows, columns=5),
     )
 
 
 def groups_poisson(scale: float) -> Workload:
-    formula, table = _grouped("poisson", scale)
-    some = [
-        (np.column_stack([np.ones(len(rows)), rows.filter(like="x")]), rows.y.to_numpy())
-        for _, rows in table[table.g < scaled(400, scale)].groupby("g")
-    ]
-    share = len(some) / table.g.nunique()
-    peers = statsmodels.poisson_peers(statsmodels.loop, some, target=20, share=share)
-    return _by_group("poisson", formula, table, peers)
+    count, some = scaled(5000, scale), scaled(400, scale)
+
+    def take(formula: str, table: Any) -> tuple:
+        return tuple(
+            (np.column_stack([np.ones(len(rows)), rows.filter(like="x")]), rows.y.to_numpy())
+            for _, rows in table[table.g < some].groupby("g")
+        )
+
+    peer = Peer("statsmodels Poisson loop", statsmodels.loop, first=2, warm=15, take=take, share=some / count)
+    return _by_group("poisson", count, peer)
 
 
 def groups_gaussian(scale: float) -> Workload:
-    formula, table = _grouped("gaussian", scale)
-    peer = Peer("polars-ols", partial(regression.polars_ols, table, "g"), target=4)
-    return _by_group("gaussian", formula, table, [peer])
+    peer = Peer("polars-ols", regression.polars_ols, first=2, warm=8, take=lambda _, table: (table, "g"))
+    return _by_group("gaussian", scaled(5000, scale), peer)
 
 
 def tall(scale: float) -> Workload:
-    X, y = data.regression("poisson", scaled(1_048_576, scale, least=6400), 50)
-    some = X[: len(y) // 32], y[: len(y) // 32]
-    peers = [
-        Peer("scikit-learn", partial(regression.scikit_learn, X, y), target=3, setting="newton-cholesky"),
-        Peer("glum", partial(regression.glum, X[:, 1:], y), target=3),
-        Peer("statsmodels Poisson", partial(statsmodels.single, "Poisson", X, y), target=3),
-        Peer(
-            "statsmodels GLM",
-            partial(statsmodels.single, "GLM", *some),
-            tolerance=statsmodels.GLM_TOLERANCE,
-            share=1 / 32,
-            expected=fit(*some, "poisson"),
-        ),
-    ]
-    floor = one_pass(X, y, rows=len(y), columns=50)
-    return Workload(f"{len(y):,} × 50, Poisson", fit(X, y, "poisson"), peers, floor)
+    n = scaled(1_048_576, scale, least=6400)
+    return Workload(
+        f"{n:,} × 50, Poisson",
+        lambda seed: data.regression(seed, "poisson", n, 50),
+        ours.arrays,
+        [
+            Peer("statsmodels Poisson", statsmodels.single, first=2, warm=3),
+            Peer("scikit-learn", regression.scikit_learn, warm=3, setting="newton-cholesky"),
+            Peer("glum", regression.glum, warm=3, take=lambda X, y: (X[:, 1:], y)),
+        ],
+        one_pass(51 * n, rows=n, columns=50),
+    )
 
 
 def factors(scale: float) -> Workload:
-    rng, n = np.random.default_rng(0), scaled(500_000, scale, least=10_000)
-    columns, eta = {}, np.full(n, -1.0)
-    for name, count in zip("abcdef", (100, 50, 25, 12, 6, 3), strict=True):
-        codes = rng.integers(count, size=n)
-        # Padded labels sort alike in every library, so all take the same baseline.
-        columns[name] = pd.Categorical.from_codes(codes, [f"{level:03}" for level in range(count)])
-        eta += rng.normal(0, 0.2, count)[codes]
-    features = pd.DataFrame(columns).assign(x=rng.standard_normal(n), z=rng.standard_normal(n))
-    table = features.assign(y=data.response(rng, "poisson", eta + 0.2 * features.x.to_numpy()))
+    n = scaled(500_000, scale, least=10_000)
     return Workload(
         f"{n:,} rows, 6 factors of 3 to 100 levels, 2 numbers, Poisson",
-        lambda: answer(jaxlm.fit("y ~ a + b + c + d + e + f + x + z", table, family="poisson")),
+        lambda seed: data.factors(seed, n),
+        ours.formula,
         [
-            Peer("glum", partial(regression.glum, features, table.y), target=2),
+            Peer("glum", regression.glum, first=2, warm=3, take=lambda _, t: (t.drop(columns="y"), t.y)),
             # It stops on a relative change of 1e-8 in the deviance.
-            Peer("rustystats", partial(regression.rustystats, table), tolerance=1e-4),
+            Peer("rustystats", regression.rustystats, tolerance=1e-4, take=lambda _, table: (table,)),
         ],
     )
