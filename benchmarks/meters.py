@@ -48,6 +48,7 @@ def measure(
         counts.append(programs())
     return record | {
         "warm": statistics.median(times) if times else None,
+        "fastest": min(times, default=None),
         "warm_programs": max(counts, default=None),
         "process_bytes": record["peak_bytes"] and memory == "host" and _resident("VmHWM"),
     }

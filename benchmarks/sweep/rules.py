@@ -58,7 +58,7 @@ def _series(name: str, cases: dict[str, Any]) -> Iterator[Finding]:
         if failed(case):
             yield Finding(ERRORS, where, 1, *case.values())
             continue
-        extra = max(0, case["first"] - case["warm"])
+        extra = max(0, case["first"] - case["fastest"])  # a warm call that compiles must not hide the cost
         yield Finding(FIRST, where, extra, f"{duration(extra)}; programs compiled: {case['first_programs']}")
         if case["peak_bytes"] is not None:
             used, allowed = max(0, case["peak_bytes"] - case["output_bytes"]), case["input_bytes"] + 1e9

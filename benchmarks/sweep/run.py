@@ -22,5 +22,5 @@ def run(names: list[str], scale: float) -> Record:
 
 def _measure(case: Case) -> Record:
     record = measure(case.draw, case.prepare, repeats=2, memory="host", fill=0.1)
-    kept = "first", "warm", "first_programs", "peak_bytes", "input_bytes", "output_bytes"
+    kept = "first", "warm", "fastest", "first_programs", "peak_bytes", "input_bytes", "output_bytes"
     return {key: record[key] for key in kept} | {"beside": case.beside}
