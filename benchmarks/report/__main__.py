@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from .. import store
+from ..workloads import CPU, GPU, LONG
 from . import chart, text
 
 BEGIN = "<!-- begin: written by python -m benchmarks.report -->"
@@ -23,6 +24,8 @@ def main() -> None:
     }
     if not runs:
         parser.error(f"{args.results} holds no results; run python -m benchmarks first")
+    for run in runs.values():  # in the workloads' order, whichever were run first
+        run["records"] = {name: run["records"][name] for name in CPU | LONG | GPU if name in run["records"]}
     section = text.section(runs, store.load(args.results / "sweep.json"))
 
     args.docs.mkdir(parents=True, exist_ok=True)

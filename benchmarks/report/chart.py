@@ -10,7 +10,7 @@ from ..verdicts import Row, judge
 from .text import hardware
 
 PANELS = {"first": "First call", "warm": "Warm, on new data"}
-NAMES, PANEL, LINE = 120, 360, 18  # pixels: the widths of the names and of a panel, and a line's height
+NAMES, PANEL, LINE = 120, 390, 18  # pixels: the widths of the names and of a panel, and a line's height
 AXIS, DECADE = 100, 55  # where a panel has the ratio 1, and the length of a factor of 10
 
 STYLE = (
