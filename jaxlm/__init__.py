@@ -9,9 +9,9 @@ from jaxlm._formulas import fit
 from jaxlm._nonlinear import fit_curve, mle
 from jaxlm._pure import solve
 from jaxlm.families import Family, family
-from jaxlm.inputs.solving import FitWarning
+from jaxlm.fitting import Status
 from jaxlm.results import Fit, TestResult, compare, load
-from jaxlm.solvers import Status
+from jaxlm.results.trouble import FitWarning
 
 __all__ = [
     "Family",

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from jaxlm._shards import Cut, fit_sharded
 from jaxlm.designs import Augmented, Dense
-from jaxlm.execution import precise
+from jaxlm.fitting import estimate
 from jaxlm.inputs.arrays import as_matrix, as_rows
-from jaxlm.inputs.regression import Inputs, Predictor, per_row
-from jaxlm.inputs.shards import Cut, solve_arrays
+from jaxlm.inputs.regression import Inputs, Predictor, per_row, read_regression
 from jaxlm.options import Options, read_options
 from jaxlm.results import Fit, Origin
+from jaxlm.runtime import precise
+from jaxlm.runtime.devices import is_spread
 from jaxlm.tables import column_labels
 
 
@@ -81,7 +83,11 @@ def _fit(
         return Inputs(as_rows(cut(y, 1), "y", rows), {"": main, **further}, per_row(options.numbers, rows))
 
     given = [*arrays, (y, 1), *((Z, 2) for Z in matrices.values())]
-    return Fit(*solve_arrays(read, given, options), Origin(entry))
+    given += [(array, 1) for array in (options.numbers | options.labels).values()]
+    if any(is_spread(array) for array, _ in given):
+        return fit_sharded(read, given, options, Origin(entry))
+    problem = read_regression(read(lambda array, _: array, options), options)
+    return Fit._of(problem, estimate(problem.task), Origin(entry))
 
 
 def _predictor(

@@ -5,13 +5,14 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxlm.execution import precise
-from jaxlm.inputs.datasets import solve_dataset
+from jaxlm.fitting import estimate
+from jaxlm.inputs.datasets import read_dataset
 from jaxlm.inputs.files import is_dataset, is_in_memory
 from jaxlm.inputs.frames import inputs_of
-from jaxlm.inputs.regression import solve_regression
+from jaxlm.inputs.regression import read_regression
 from jaxlm.options import read_options
 from jaxlm.results import Fit, Origin
+from jaxlm.runtime import precise
 from jaxlm.tables import Frame, read_frame
 
 
@@ -38,8 +39,8 @@ def fit(
             table = table.to_table()
         if is_dataset(table):
             refused = {"by": by is not None, "responses": responses is not None}
-            solution, frame = solve_dataset(formula, formulas, table, chosen, context, **refused)
-            return Fit(solution, (), _origin(frame))
+            problem, frame = read_dataset(formula, formulas, table, chosen, context, **refused)
+            return Fit._of(problem, estimate(problem.task), _origin(frame))
         frame = read_frame(
             formula,
             table,
@@ -51,7 +52,8 @@ def fit(
             context=context,
             on_invalid=chosen.on_invalid,
         )
-        return Fit(*solve_regression(inputs_of(frame, responses, chosen), chosen), _origin(frame))
+        problem = read_regression(inputs_of(frame, responses, chosen), chosen)
+        return Fit._of(problem, estimate(problem.task), _origin(frame))
 
 
 def _origin(frame: Frame) -> Origin:

@@ -11,23 +11,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.designs import Curve
-from jaxlm.execution import Batch, Task, precise
-from jaxlm.execution.scope import default_device
-from jaxlm.execution.watch import Watch
 from jaxlm.families.definition import arguments_of
-from jaxlm.inference.context import Context
-from jaxlm.inputs.arrays import as_numbers, as_rows, batch_shape, device_of
+from jaxlm.fitting import Task, estimate
+from jaxlm.inputs.arrays import as_numbers, as_rows, batch_shape, devices_for
 from jaxlm.inputs.constraints import constraints, shapes_of
 from jaxlm.inputs.dependence import dependence_of, read_labels
+from jaxlm.inputs.problem import Context, Problem, rules_for
 from jaxlm.inputs.pytrees import Batched
-from jaxlm.inputs.regression import Inputs, Predictor, per_row, solve_regression
-from jaxlm.inputs.solving import rules_for, solved
+from jaxlm.inputs.regression import Inputs, Predictor, per_row, read_regression
+from jaxlm.numerics.batches import shared
 from jaxlm.numerics.layout import Layout
-from jaxlm.numerics.mapping import shared
 from jaxlm.numerics.programs import trace, unwrapped
 from jaxlm.objectives import FreeForm
 from jaxlm.options import Options, read_options
 from jaxlm.results import Fit, Origin
+from jaxlm.runtime import Batch, precise
+from jaxlm.runtime.watch import Watch
 from jaxlm.tables import column_labels
 
 _NEED_ROWS = ("weights", "freq_weights", "offset", "trials", "columns", "error_cov")
@@ -68,7 +67,8 @@ def fit_curve(f: Callable[..., Any], x: Any, y: Any, start: Mapping[str, Any], *
         origin = Origin(
             "fit_curve", curve=f, curve_keys=keys, layout=layout, retrace=partial(Curve.of, f, x, names)
         )
-        return Fit(*solve_regression(inputs, chosen), origin)
+        problem = read_regression(inputs, chosen)
+        return Fit._of(problem, estimate(problem.task), origin)
 
 
 def mle(
@@ -103,11 +103,19 @@ def mle(
         example = jax.ShapeDtypeStruct((len(names),), float), examples
         retrace = partial(trace, scalar_or_rows, example, "The log-likelihood")
         model = FreeForm(shared(retrace()), rows.flattened(shape), len(names))
-        context = _row_context(chosen, model)._replace(watch=Watch(model))
+        context = _row_context(chosen, model)._replace(watch=Watch.of(model.data))
         _, box = constraints(chosen, names, {}, shape)
-        batch = Batch(model, math.prod(shape), device_of(rows.arrays) or default_device())
-        task = Task(batch, starts.vector(shape), box, rules_for(chosen, linear=False), chosen.optimizer)
-        return Fit(solved(task, names, chosen, context), shape, Origin("mle", layout=layout, retrace=retrace))
+        batch = Batch(model, math.prod(shape), devices=devices_for(chosen.mesh, rows.arrays))
+        task = Task(
+            batch,
+            starts.vector(shape),
+            box,
+            rules_for(chosen, linear=False),
+            chosen.optimizer,
+            progress=chosen.progress,
+        )
+        problem = Problem(task, tuple(names), chosen, context, shape)
+        return Fit._of(problem, estimate(task), Origin("mle", layout=layout, retrace=retrace))
 
 
 def _row_context(options: Options, model: FreeForm) -> Context:
@@ -117,7 +125,7 @@ def _row_context(options: Options, model: FreeForm) -> Context:
         raise ValueError(
             "For this covariance, the log-likelihood must return one value for each row, not their sum."
         )
-    rows = model.function.shapes.size
+    rows = model.length
     labels = read_labels(options, rows)
     for name, codes in labels.items():
         if codes.min() < 0:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 
 from jaxlm._arrays import column_names
 from jaxlm.designs import Dense
-from jaxlm.execution.traced import Result, Settings, solve_batch
+from jaxlm.fitting.traced import Constraints, Result, Settings, solve_batch
 from jaxlm.inputs.checks import invalid_problems
 from jaxlm.inputs.constraints import constraints
+from jaxlm.inputs.problem import rules_for
 from jaxlm.inputs.regression import Inputs, Predictor, assemble
-from jaxlm.inputs.solving import rules_for
 from jaxlm.options import read_options
 
 _NEED_HOST = ("cov", "cluster", "time", "lags", "error_cov", "small_sample", "on_invalid", "progress", "mesh")
@@ -62,14 +62,16 @@ def solve(
     model = replace(model.map_rows(lambda leaf: jnp.asarray(leaf[:])), gaps=True)
     # Data that the caller's `jit` captured would otherwise be worked through by the compiler, slowly.
     model = jax.lax.optimization_barrier(model)
-    start, box = constraints(chosen, names, dict(list(chosen.family.links.items())[1:]), shape, jnp)
-    start, box = jax.tree.map(lambda leaf: leaf.astype(dtype), (start, box))
+    given = None
+    if chosen.fixed or chosen.bounds or chosen.start:
+        start, box = constraints(chosen, names, dict(list(chosen.family.links.items())[1:]), shape, jnp)
+        given = jax.tree.map(lambda leaf: leaf.astype(dtype), Constraints(start, box))
     settings = Settings(
+        rules_for(chosen, True, dtype),
         chosen.optimizer,
         chosen.dispersion,
         chosen.family.has_density,
-        constrained=bool(chosen.fixed or chosen.bounds or chosen.start),
+        chosen.family.saturated is not None,
     )
-    invalid = invalid_problems(model, chosen.family)
-    found = solve_batch(model, invalid, start, box, rules_for(chosen, True, dtype), settings)
-    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), found)
+    result = solve_batch(model, invalid_problems(model, chosen.family), given, settings)
+    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), result)

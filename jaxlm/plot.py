@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from jaxlm.execution import precise
 from jaxlm.inference import adjust
 from jaxlm.inference import profile as profiles
 from jaxlm.inference.distributions import critical
 from jaxlm.results import Fit
+from jaxlm.runtime import precise
 from jaxlm.tables import column_labels
 
 try:

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlm._arrays import fit_arrays
-from jaxlm.execution import precise
 from jaxlm.families import Family, find_family
+from jaxlm.runtime import precise
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

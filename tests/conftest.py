@@ -2,6 +2,8 @@ import jax
 import numpy as np
 import pytest
 
+from jaxlm.runtime import sizes
+
 pytest.register_assert_rewrite("helpers")
 
 
@@ -15,3 +17,28 @@ def x64():
     """Float64 for the test's own JAX code. Other tests keep JAX's default, as most callers do."""
     with jax.enable_x64(True):
         yield
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--compiled", action="store_true", help="compile every evaluation, however small its job"
+    )
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Small jobs take the route of large ones, whose evaluations are compiled."""
+    monkeypatch.setattr(sizes, "ALWAYS_COMPILED", 1)
+    monkeypatch.setattr(sizes, "ONE_PASS", 2**40)
+
+
+@pytest.fixture
+def cpu_sizes(monkeypatch):
+    """Changes entries of the CPU's table of sizes, so that a small job is cut up as a large one is."""
+    return lambda **entries: monkeypatch.setattr(sizes, "CPU", sizes.CPU._replace(**entries))
+
+
+@pytest.fixture(autouse=True)
+def _as_asked(request):
+    if request.config.getoption("--compiled"):
+        request.getfixturevalue("compiled")

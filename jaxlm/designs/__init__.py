@@ -1,11 +1,10 @@
-"""The ways to store one problem's X. Each offers the same few products, and knows no likelihood."""
+"""The ways to store X. Each owns its products, its basis and its rotation, and knows no likelihood."""
 
 from jaxlm.designs.augmented import Augmented
 from jaxlm.designs.base import Design, Linear, cross
-from jaxlm.designs.coded import Coded, Term
-from jaxlm.designs.columnar import Columnar, Transposed
+from jaxlm.designs.coded import Coded, Dummies
 from jaxlm.designs.curve import Curve
-from jaxlm.designs.dense import Constant, Dense, Paired
+from jaxlm.designs.dense import Columnar, Constant, Dense
 
 __all__ = [
     "Augmented",
@@ -15,9 +14,7 @@ __all__ = [
     "Curve",
     "Dense",
     "Design",
+    "Dummies",
     "Linear",
-    "Paired",
-    "Term",
-    "Transposed",
     "cross",
 ]

@@ -7,11 +7,13 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
 from jaxlm.designs.base import Design
-from jaxlm.designs.columnar import Transposed
-from jaxlm.numerics.mapping import shared
+from jaxlm.designs.dense import Columnar
+from jaxlm.numerics.arrays import Array
+from jaxlm.numerics.batches import shared
+from jaxlm.numerics.mapping import over_problems
 from jaxlm.numerics.programs import Program, trace, unwrapped
 
 
@@ -52,12 +54,22 @@ class Curve(Design):
     def width(self) -> int:
         return self.size
 
-    def predict(self, coef: Array) -> Array:
+    @property
+    def work(self) -> int:
+        return self.function.work
+
+    def mean(self, coef: Array) -> Array:
+        """Return one problem's η. Unlike the other methods, it takes no batch, and only JAX can run it."""
         return self.function((self.x, list(coef)))
 
-    def tangent(self, coef: Array, usable: Array) -> Transposed:
-        along = jax.vmap(lambda axis: jax.jvp(self.predict, (coef,), (axis,))[1])
-        return Transposed(jnp.where(usable, along(jnp.eye(self.size, dtype=coef.dtype)), 0))
+    def predict(self, coef: Array) -> Array:
+        return over_problems(Curve.mean, self, coef)
+
+    def tangent(self, coef: Array, usable: Array) -> Columnar:
+        return Columnar(over_problems(_derivatives, self, coef, usable))
+
+    def bend(self, coef: Array, slopes: Array, usable: Array) -> Array:
+        return over_problems(_bend, self, coef, slopes, usable)
 
     def arrays(self) -> list[Any]:
         return jax.tree.leaves(self.x)
@@ -68,6 +80,11 @@ class Curve(Design):
     def flattened(self, flatten: Callable[[Any, int], Any]) -> Self:
         return replace(self.map_rows(lambda leaf: flatten(leaf, 1)), function=shared(self.function))
 
-    def bend(self, coef: Array, slopes: Array, usable: Array) -> Array:
-        """Σ slopeᵢ · ∇²ηᵢ: the part of the Hessian that Gauss-Newton leaves out."""
-        return jax.jacfwd(lambda at: self.tangent(at, usable).score(slopes))(coef)
+
+def _derivatives(curve: Curve, coef: Array, usable: Array) -> tuple[Array, ...]:
+    along = jax.vmap(lambda axis: jax.jvp(curve.mean, (coef,), (axis,))[1])
+    return tuple(jnp.where(usable, along(np.eye(curve.size)), 0))
+
+
+def _bend(curve: Curve, coef: Array, slopes: Array, usable: Array) -> Array:
+    return jax.jacfwd(lambda at: (jnp.stack(_derivatives(curve, at, usable)) * slopes).sum(axis=1))(coef)

@@ -1,4 +1,4 @@
-"""Plain matrices: a problem's own, one that a batch shares, and a lone intercept."""
+"""Plain matrices, in the layouts that suit a batch, a table's columns and a lone intercept."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,9 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxlm.designs.base import Linear
+from jaxlm.numerics import conditioning
+from jaxlm.numerics.arrays import Array, namespace
+from jaxlm.numerics.batches import apply
+from jaxlm.numerics.conditioning import Basis, Roles
 
 _MOST_PAIRS = 2**23  # entries; beyond it the table of column pairs costs more memory than it saves time
 
@@ -17,45 +20,66 @@ _MOST_PAIRS = 2**23  # entries; beyond it the table of column pairs costs more m
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dense(Linear):
-    columns: Any
+    columns: Any  # (problems, rows, p)
 
     @property
     def width(self) -> int:
         return self.columns.shape[-1]
 
-    @property
-    def pairs_up(self) -> bool:
-        """Whether a batch shares this matrix, and its column pairs are worth tabulating."""
-        count, rows, width = self.columns.shape
-        return count == 1 and rows * width * (width + 1) // 2 <= _MOST_PAIRS
-
     def predict(self, coef: Array) -> Array:
-        return jnp.einsum("p,np->n", coef, self.columns)
+        return apply(self.columns, coef)
 
     def score(self, rows: Array) -> Array:
-        return rows @ self.columns
+        return rows @ self.columns[0] if len(self.columns) == 1 else (rows[:, None] @ self.columns)[:, 0]
 
     def gram(self, weights: Array) -> Array:
-        if self.width == 1:  # as one sum of three factors it takes ten times as long
-            return self.score(weights * self.columns[:, 0])[None]
-        if self.width >= 32:  # from here the faster product repays a transposed copy
-            return jax.lax.optimization_barrier(self.columns.T * weights) @ self.columns
-        return jnp.einsum("ni,nj->ij", self.columns * weights[:, None], self.columns)
+        if self.width == 1:  # as one sum of three factors, XLA takes ten times as long
+            return self.score(weights * self.columns[..., 0])[..., None]
+        if namespace(weights) is np:
+            return (self.columns * weights[..., None]).mT @ self.columns
+        if self.width >= 32:  # from here XLA's faster product repays a transposed copy
+            return jax.lax.optimization_barrier(self.columns.mT * weights[:, None]) @ self.columns
+        return jnp.einsum("...ni,...nj->...ij", self.columns * weights[..., None], self.columns)
 
-    def matrix(self, like: Any) -> Any:
+    def matrix(self, length: int) -> Array:
         return self.columns
 
-    def arrays(self) -> list[Any]:
-        return [self.columns]
+    def explicit(self, length: int) -> "Dense":
+        return self
+
+    def basis(
+        self, rows: np.ndarray, roles: Roles, precision: float, weights: np.ndarray | None = None
+    ) -> Basis:
+        plain = conditioning.analyse(self.columns, rows, roles, precision)
+        return (
+            plain if weights is None else conditioning.reweighted(self.columns, weights * rows, roles, plain)
+        )
+
+    def shared_basis(self, rows: np.ndarray, roles: Roles, precision: float) -> Basis:
+        if self.columns.shape[0] == 1:
+            X = np.asarray(self.columns)
+            used = np.asarray(X[0] if rows.all() else X[0, rows[0]], np.float64)
+            if conditioning.inflation(used.T @ used) > 1e3:
+                return conditioning.analyse(X, rows, roles, precision)
+        return Basis.unchanged(self.width)
+
+    def rotated(self, transform: np.ndarray, length: int) -> "Dense":
+        return Dense(conditioning.rotated(np.asarray(self.columns[:]), transform))
+
+    def cleared(self, rows: np.ndarray, columns: np.ndarray) -> "Dense":
+        if not (rows.any() or columns.any()):
+            return self
+        return Dense(np.where(rows[:, :, None] | columns[:, None, :], 0, self.columns))
+
+    def for_batch(self) -> "Dense":
+        problems, rows, width = self.columns.shape
+        if problems > 1 or rows * width * (width + 1) // 2 > _MOST_PAIRS:
+            return self
+        left, right = np.tril_indices(width)
+        return Paired(self.columns, self.columns[..., left] * self.columns[..., right])
 
     def flattened(self, flatten: Callable[[Any, int], Any]) -> "Dense":
         return Dense(flatten(self.columns, 2))
-
-    def for_batch(self) -> "Dense":
-        if not self.pairs_up:
-            return self
-        left, right = np.tril_indices(self.width)
-        return Paired(self.columns, self.columns[..., left] * self.columns[..., right])
 
 
 @jax.tree_util.register_dataclass
@@ -68,26 +92,63 @@ class Paired(Dense):
     def gram(self, weights: Array) -> Array:
         i, j = np.indices((self.width, self.width))
         high, low = np.maximum(i, j), np.minimum(i, j)
-        return (weights @ self.pairs)[high * (high + 1) // 2 + low]
+        return (weights @ self.pairs[0]).T[high * (high + 1) // 2 + low].T
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Columnar(Linear):
+    """An array for each column, as in a table. They are joined only a block of rows at a time."""
+
+    vectors: tuple[Array, ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.vectors)
+
+    def predict(self, coef: Array) -> Array:
+        return (coef[:, None] @ self._transposed())[:, 0]
+
+    def score(self, rows: Array) -> Array:
+        return (self._transposed() @ rows[..., None])[..., 0]
+
+    def gram(self, weights: Array) -> Array:
+        transposed = self._transposed()
+        return (transposed * weights[:, None]) @ transposed.mT
+
+    def matrix(self, length: int) -> Array:
+        return self._transposed().mT
+
+    def explicit(self, length: int) -> Dense:
+        return Dense(namespace(*self.vectors).stack(self.vectors, axis=-1))
+
+    def _transposed(self) -> Array:
+        xp = namespace(*self.vectors)
+        return xp.stack(xp.broadcast_arrays(*self.vectors), axis=1)  # the compiler makes only one of these
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Constant(Linear):
-    """An intercept alone. Its predictor stays a scalar, so functions of it are not computed per row."""
+    """An intercept alone. Its predictor is one number, so functions of it are not computed for each row."""
+
+    is_constant = True
 
     @property
     def width(self) -> int:
         return 1
 
     def predict(self, coef: Array) -> Array:
-        return coef[0]
+        return coef
 
     def score(self, rows: Array) -> Array:
-        return rows.sum(keepdims=True)
+        return rows.sum(axis=1, keepdims=True)
 
     def gram(self, weights: Array) -> Array:
-        return weights.sum().reshape(1, 1)
+        return self.score(weights)[..., None]
 
-    def matrix(self, like: Any) -> Any:
-        return like.__array_namespace__().ones((*like.shape, 1), dtype=like.dtype)
+    def matrix(self, length: int) -> Array:
+        return np.ones((1, length, 1))
+
+    def explicit(self, length: int) -> Dense:
+        return Dense(self.matrix(length))

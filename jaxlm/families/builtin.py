@@ -98,14 +98,11 @@ def _beta_saturated(y: Array, phi: Array) -> Array:
     logs = jnp.log(y), jnp.log1p(-y)
     low, high = jnp.minimum(*logs), jnp.maximum(*logs)  # by symmetry, `a` is the smaller shape
 
-    def improve(_: int, a: Array) -> Array:
-        miss = digamma(a) - digamma(phi - a) - (low - high)
-        return a - miss / (polygamma(1, a) + polygamma(1, phi - a))
-
     # This start is below the root by a factor of about 2 at most. The equation is concave there, so
     # Newton's steps rise to the root without passing it.
-    start = 1 / jnp.logaddexp(0, high - low - digamma(phi / 2))
-    a = jax.lax.fori_loop(0, 7, improve, start)
+    a = 1 / jnp.logaddexp(0, high - low - digamma(phi / 2))
+    for _ in range(7):
+        a -= (digamma(a) - digamma(phi - a) - (low - high)) / (polygamma(1, a) + polygamma(1, phi - a))
     return _log_beta(a, phi - a, phi, low, high)
 
 

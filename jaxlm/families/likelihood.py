@@ -1,4 +1,7 @@
-"""A family traced for one call: its value and derivatives in the predictors, row by row."""
+"""A family traced for one call: one row's value, and its derivatives in the predictors.
+
+These are JAX functions of single numbers. `numerics.mapping.over_rows` applies them to arrays of rows.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +15,12 @@ from jax import Array
 
 from jaxlm.families.definition import Family, Hook, arguments_of, forms_of
 from jaxlm.families.links import REAL, Link
-from jaxlm.numerics.mapping import shared
+from jaxlm.numerics.batches import shared
 from jaxlm.numerics.programs import Program, trace, unwrapped
 
-Values = Mapping[str, Array]  # `y`, `weights`, `dispersion` and the columns: scalars, or one per row
-Etas = Sequence[Array]  # one predictor for each parameter, likewise
+Values = Mapping[str, Array]  # `y`, `weights`, `dispersion` and the columns
+Etas = Sequence[Array]  # one predictor for each parameter
+Curvatures = dict[tuple[int, int], Array]  # minus the second derivatives in predictors (k, j), for k ≥ j
 
 
 @jax.tree_util.register_dataclass
@@ -47,11 +51,27 @@ class Likelihood:
     def usually_concave(self) -> bool:
         return self.builtin and len(self.links) == 1
 
+    @property
+    def work(self) -> int:
+        """Roughly how many operations a row's value, slopes and curvatures take."""
+        count = len(self.links)
+        return (
+            (self.programs["kernel"].work + sum(link.work for link in self.links))
+            * (count + 1)
+            * (count + 2)
+            // 2
+        )
+
+    def inside(self, k: int) -> float:
+        """Return a value that predictor k can take."""
+        high = np.inf if k else self.domain[1]
+        return -1.0 if high <= 0 else 0.5 if high == 1 else 1.0
+
     def knows(self, hook: str) -> bool:
         return hook in self.programs
 
     def call(self, hook: str, values: Values, etas: Etas = ()) -> Any:
-        """One of the family's functions, on every row."""
+        """Return the value of one of the family's functions."""
         program = self.programs[hook]
         given = {name: values[name] for name in program.arguments if name in values}
         for name, link, eta in zip(self.parameters, self.links, etas, strict=False):
@@ -59,9 +79,7 @@ class Likelihood:
                 # `values` may stand in for a parameter, but its dispersion is never one of that name.
                 if form in program.arguments and (form not in given or form == "dispersion"):
                     given[form] = convert(eta)
-        # Scalars stay so: work on a parameter that all rows share is done once.
-        axes = {name: 0 if jnp.ndim(value) else None for name, value in given.items()}
-        return jax.vmap(program, (axes,))(given) if 0 in axes.values() else program(given)
+        return program(given)
 
     def loglik(self, values: Values, etas: Etas) -> Array:
         return self._weighted(values, self.call("loglik", values, etas))
@@ -82,6 +100,25 @@ class Likelihood:
         refuted = reached - best > 1e-4 + 1e-9 * jnp.abs(best)
         return 2 * self._weighted(values, jnp.where(refuted, jnp.nan, best - reached))
 
+    def curvatures(self, values: Values, etas: Etas) -> Curvatures:
+        return derivatives(lambda at: self.kernel(values, at), etas)[2]
+
+    def expected_curvatures(self, values: Values, etas: Etas) -> Curvatures:
+        """Return the observed information at y = E[y]: the expected one wherever the score is linear in y."""
+        return self.curvatures(
+            {**values, "y": self.call("mean", values, etas) * values.get("trials", 1)}, etas
+        )
+
+    def pearson(self, values: Values, etas: Etas) -> tuple[Array, Array]:
+        """Return the squared Pearson residual, and what it would be if the mean were 0."""
+        y, mean, variance = (
+            observed(values),
+            self.call("mean", values, etas),
+            self.call("variance", values, etas),
+        )
+        weight = jnp.where(variance > 0, precision(values) / variance, 0)  # 0 only at a perfect limit
+        return weight * (y - mean) ** 2, weight * y**2
+
     def _weighted(self, values: Values, rows: Array) -> Array:
         return rows if self.takes_weights else rows * values["weights"]
 
@@ -96,10 +133,8 @@ def precision(values: Values) -> Array:
     return values["weights"] * values["trials"] if "trials" in values else values["weights"]
 
 
-def derivatives(
-    function: Callable[[Etas], Array], etas: Etas
-) -> tuple[Array, list[Array], dict[tuple[int, int], Array]]:
-    """A row-wise function's value, slopes, and negated second derivatives `(k, l)` for k ≥ l.
+def derivatives(function: Callable[[Etas], Array], etas: Etas) -> tuple[Array, list[Array], Curvatures]:
+    """Return a function's value, slopes and curvatures.
 
     Forward mode keeps each row's NaNs to itself, so a mask on the outputs is enough.
     """
@@ -134,7 +169,10 @@ def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Li
             raise ValueError(f"{label} takes {missing[0]!r}, but can use only: {', '.join(sorted(offered))}.")
         example = {name: jax.ShapeDtypeStruct((), dtype) for name in takes if name in offered}
         program = trace(
-            lambda given: jax.tree.map(lambda out: jnp.asarray(out, dtype), function(**given)), example, label
+            lambda given: jax.tree.map(lambda out: jnp.asarray(out, dtype), function(**given)),
+            example,
+            label,
+            numbers_vary=not family.builtin or family.power is not None,
         )
         outputs = (
             program.shapes if isinstance(program.shapes, tuple) and what == "start" else [program.shapes]

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtri
 
 from jaxlm.numerics import logarithm
-from jaxlm.numerics.special import log1m_exp, log_normal_tails, log_sigmoids
+from jaxlm.numerics.mapping import over_problems
+from jaxlm.numerics.special import log1m_exp, log_normal_tails, log_sigmoids, normal_quantile
 
 Map = Callable[[Array], Array]
 POSITIVE, PROBABILITY, REAL = (0.0, np.inf), (0.0, 1.0), (-np.inf, np.inf)
@@ -39,6 +40,19 @@ class Link:
     def saturates(self) -> bool:
         """Whether η is free of units, and reaches an end of the range only in the limit."""
         return self.range != REAL and self.ends == REAL
+
+    @property
+    def work(self) -> int:
+        """Roughly how many operations it takes."""
+        return 12 if self.range == PROBABILITY else 1
+
+    def slope(self, value: Array) -> Array:
+        """Return the derivative of the value in η, where it is `value`."""
+        return 1 / jax.jvp(self.eta, (value,), (jnp.ones_like(value),))[1]
+
+    def apply(self, form: str, array: np.ndarray) -> np.ndarray:
+        """Return one of the maps ("eta", "value", "log" or "log1m") of a NumPy array, without compiling."""
+        return over_problems(getattr(self, form), np.ravel(array).astype(float)).reshape(np.shape(array))
 
     def domain(self, limits: tuple[float, float]) -> tuple[float, float]:
         """The interval of η that keeps the value within `limits`: real, positive or a probability."""
@@ -84,7 +98,7 @@ _LINKS = {
         Link("identity", _same, _same, jnp.log, lambda eta: jnp.log1p(-eta), REAL, REAL),
         Link("log", logarithm.log, jnp.exp, _same, log1m_exp, POSITIVE, REAL),
         _distribution("logit", lambda p: logarithm.log(p / (1 - p)), log_sigmoids),
-        _distribution("probit", ndtri, log_normal_tails),
+        _distribution("probit", normal_quantile, log_normal_tails),
         _distribution("cloglog", lambda p: jnp.log(-jnp.log1p(-p)), _log_gumbel_tails),
         _power("inverse", -1, jnp.reciprocal, jnp.reciprocal),
         _power("inverse_squared", -0.5, lambda mu: 1 / (mu * mu), lambda eta: 1 / jnp.sqrt(eta)),

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.execution.arrays import bucket
-from jaxlm.execution.streams import Stream
 from jaxlm.inference import information, matrices, resampling, scores, streamed
 from jaxlm.inference.data import Data
+from jaxlm.runtime.sizes import bucket
+from jaxlm.runtime.streams import Stream
 
 if TYPE_CHECKING:
     from jaxlm.inference.solution import Solution
@@ -57,10 +57,8 @@ def _heteroscedastic(solution: "Solution", corrected: bool = False) -> Covarianc
 
 def _leveraged(solution: "Solution", power: int) -> Covariance:
     """Return HC2 or HC3. A row of leverage 1 has no residual, so the coefficients that it moves are lost."""
-    data, inverse, expected = solution.data, information.first_inverse(solution), solution.has_expected
-    # The dummies of a factor whose baseline is one row are as ill-conditioned as the design is large.
-    entries = np.minimum(solution.estimates.nobs, data.batch.length) * solution.rank
-    hat = scores.Hat(inverse, 1 - np.minimum(1e-14 * entries, 1e-6))
+    data, hat, expected = solution.data, information.hat_of(solution), solution.has_expected
+    inverse = hat.inverse
     meat, exact_rows = data.sum(scores.leveraged, hat, power=power, expected=expected)
     lost = None
     if exact_rows.any():
@@ -109,6 +107,10 @@ def _one_way(solution: "Solution", codes: Any) -> tuple[np.ndarray, np.ndarray]:
 def _clustered(solution: "Solution") -> Covariance:
     options = solution.options
     meats, counts = zip(*(_one_way(solution, codes) for codes in solution.data.context.clusters), strict=True)
+    if (
+        isinstance(solution.data.batch, Stream) and np.min(counts) < 2
+    ):  # other rows were checked as they were read
+        raise ValueError("cluster has only one label, but needs at least two.")
     meat = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
     corrected = options.cov == "HC1" or (options.cov == "observed" and solution.is_gaussian)
     scale = solution.per_df(solution.estimates.nobs - 1) if corrected else _ONE

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlm.execution import Batch, Estimates, Task
-from jaxlm.execution.arrays import take
-from jaxlm.execution.coordinates import rotate
-from jaxlm.execution.lone import Lone
-from jaxlm.inference.context import Context
+from jaxlm.fitting import Estimates, Task
+from jaxlm.inputs.problem import Context
+from jaxlm.numerics.batches import take
 from jaxlm.objectives import Limit
+from jaxlm.runtime import Batch
 
 _ENTRIES = 2**21  # of the designs that are rotated at once
 
@@ -68,55 +66,54 @@ class Data:
     def rows(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         return self._each(type(self.batch).rows, function, arguments, static)
 
-    def lone(self) -> Lone | None:
-        """One small fit in its working coordinates, in a shape for which others have already compiled."""
-        if not self.batch.is_small or self.batch.size > 1:
-            return None
-        batch, own = self.common(), self.estimates.own
-        if own is not None and own.all() and not batch.groups:
-            batch = batch.changed(partial(rotate, transform=self.estimates.transform))
-        return Lone.of(batch)
-
     def common(self) -> Batch:
-        """The batch in the coordinates of the problems that have none of their own."""
-        batch, estimates = self.task.batch, self.estimates
-        if estimates.direction is not None:
-            direction = np.linalg.solve(estimates.transform, estimates.direction[..., None])[..., 0]
-            batch = batch.with_(limit=Limit(direction, estimates.depth))
-        if estimates.transform is None or (estimates.own is not None and estimates.own.all()):
+        """Return the batch in the coordinates of the problems that have none of their own."""
+        batch, transform, own = self._with_limits(), self.estimates.transform, self._own()
+        if transform is None or own.all():
             return batch
-        first = 0 if estimates.own is None else int(estimates.own.argmin())
-        return batch.changed(partial(rotate, transform=estimates.transform[first : first + 1]))
+        first = int(own.argmin())
+        return batch.changed(lambda model: model.rotated(transform[first : first + 1]))
 
-    def _each(self, how: Any, function: Any, arguments: Any, static: dict[str, Any]) -> Any:
-        common, estimates = self.common(), self.estimates
+    def _with_limits(self) -> Batch:
+        batch, estimates = self.task.batch, self.estimates
+        if estimates.direction is None:
+            return batch
+        direction = np.linalg.solve(estimates.transform, estimates.direction[..., None])[..., 0]
+        return batch.with_(limit=Limit(direction, estimates.depth))
+
+    def _own(self) -> np.ndarray:
+        """Return which problems are rotated one by one, as a few groups of a long table had better be."""
+        batch, estimates = self.batch, self.estimates
+        if estimates.transform is not None and batch.groups and 2 * batch.groups.sizes.sum() < batch.length:
+            return np.ones(batch.size, bool)
+        return np.zeros(1, bool) if estimates.own is None else np.broadcast_to(estimates.own, batch.size)
+
+    def _each(
+        self, how: Callable[..., Any], function: Callable[..., Any], arguments: tuple, static: dict
+    ) -> Any:
+        estimates, own = self.estimates, self._own()
         arguments = (estimates.point, *arguments)
-        if estimates.own is None or not estimates.own.any():
-            return how(common, function, *arguments, **static)
-        given = self._task.batch.with_(limit=common.objective.limit)
-        own, by_table = np.flatnonzero(estimates.own), how is Batch.rows and given.groups is not None
+        if not own.any():
+            return how(self.common(), function, *arguments, **static)
         out = (
-            None
-            if estimates.own.all()
-            else jax.tree.map(np.array, how(common, function, *arguments, **static))
+            None if own.all() else jax.tree.map(np.array, how(self.common(), function, *arguments, **static))
         )
-        for index, model in given.select(own).parts(_ENTRIES):
-            index = own[index]
-            part = Batch(rotate(model, estimates.transform[index]), len(index), given.device)
-            found = how(
-                replace(part, peers=given.size * (len(index) > 1)),
-                function,
-                *take(arguments, index),
-                **static,
+        batch, chosen = self._with_limits(), np.flatnonzero(own)
+        groups = batch.groups if how is Batch.rows else None  # then the results are in the table's order
+        for index, model in batch.select(chosen).on_host(_ENTRIES):
+            index = chosen[index]
+            part = Batch(
+                model.rotated(take(estimates.transform, index)), len(index), devices=batch.devices[:1]
             )
+            results = how(part, function, *take(arguments, index), **static)
             if out is None:
-                shape = (1, given.length) if by_table else (given.size,)
+                shape = (1, batch.length) if groups else (batch.size,)
                 out = jax.tree.map(
-                    lambda a, shape=shape: np.full(shape + a.shape[len(shape) :], np.nan), found
+                    lambda a, shape=shape: np.full(shape + a.shape[len(shape) :], np.nan), results
                 )
-            for whole, leaf in zip(jax.tree.leaves(out), jax.tree.leaves(found), strict=True):
-                if by_table:
-                    rows, real = given.groups.rows(index, part.length)  # type: ignore[union-attr]
+            for whole, leaf in zip(jax.tree.leaves(out), jax.tree.leaves(results), strict=True):
+                if groups:
+                    rows, real = groups.rows(index, part.length)
                     whole[0, rows[real]] = leaf[real]
                 else:
                     whole[index] = leaf

@@ -2,14 +2,15 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxlm.families.likelihood import observed, precision
+from jaxlm.families.likelihood import Etas, Likelihood, Values, observed, precision
 from jaxlm.inference import information, simulation
 from jaxlm.inference.data import Data
 from jaxlm.inference.solution import Solution
+from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.objectives import Regression
 
 _FAR = 4.0  # a normal score above which a probability so near 1 begins to lose digits
@@ -22,8 +23,7 @@ _RESIDUALS = {
 }
 
 
-def _residual(model: Regression, point: Array, kind: str) -> Array:
-    likelihood, values, etas = model.likelihood, model.rows.values(), model.predictors(point)
+def _residual(likelihood: Likelihood, values: Values, etas: Etas, kind: str) -> jax.Array:
     mean = likelihood.call("mean", values, etas)
     gap = observed(values) - mean
     if kind == "pearson":
@@ -31,31 +31,39 @@ def _residual(model: Regression, point: Array, kind: str) -> Array:
         scaled = jnp.where(gap == 0, 0, gap * jnp.sqrt(precision(values) / variance))  # 0 / 0 at a limit
         return jnp.where(jnp.isinf(variance), jnp.nan, scaled)
     if kind == "deviance":
-        return jnp.copysign(jnp.sqrt(jnp.maximum(likelihood.deviance(values, etas), 0)), gap)
+        return jnp.where(gap < 0, -1, 1) * jnp.sqrt(jnp.maximum(likelihood.deviance(values, etas), 0))
     return mean if kind == "fitted" else gap
 
 
 def _plain(model: Regression, point: Array, started: Array, kind: str) -> Array:
-    return jnp.where(model.rows.usable & started, _residual(model, point, kind), jnp.nan)
+    residuals = model.per_row(_residual, model.predictors(point), kind=kind)
+    return namespace(point).where(model.rows.usable & started[:, None], residuals, np.nan)
 
 
 def _influence(
-    model: Regression, point: Array, started: Array, inverse: Array, given: Any, kind: str, expected: bool
+    model: Regression,
+    point: Array,
+    started: Array,
+    hat: information.Hat,
+    given: Any,
+    kind: str,
+    expected: bool,
 ) -> Array:
-    h = jnp.where(
-        model.rows.usable & started, information.leverages(model, point, inverse, expected), jnp.nan
+    xp = namespace(point)
+    h = xp.where(
+        model.rows.usable & started[:, None], information.leverages(model, point, hat, expected), np.nan
     )
     if kind == "leverage":
         return h
     # In an exponential family this is h times the squared Pearson residual. In any other, it is the
     # score that moves the estimates: an outlier of Student's t has a large residual and little pull.
     score = model.row_terms(model.predictors(point))[1][0]
-    pull, rest = score**2 * information.variances(model, point, inverse), jnp.where(h < 1, 1 - h, jnp.nan)
+    pull, rest = score**2 * information.variances(model, point, hat.inverse), xp.where(h < 1, 1 - h, np.nan)
     if kind == "cook":
-        return pull / rest**2 / given
-    deviance, (total, shrinks, df) = _residual(model, point, "deviance"), given
+        return pull / rest**2 / given[:, None]
+    deviance, (total, shrinks, df) = _plain(model, point, started, "deviance"), (a[:, None] for a in given)
     dispersion = (total - shrinks * deviance**2 / rest) / df  # without this row, if it is estimated
-    return jnp.copysign(jnp.sqrt((deviance**2 + pull / rest) / dispersion), deviance)
+    return xp.copysign(xp.sqrt((deviance**2 + pull / rest) / dispersion), deviance)
 
 
 def rows_of(solution: Solution, what: str, *hooks: str) -> Data:
@@ -68,8 +76,14 @@ def rows_of(solution: Solution, what: str, *hooks: str) -> Data:
 
 
 def _with_leverage(solution: Solution, data: Data, kind: str, given: Any = None) -> np.ndarray:
-    inverse = information.first_inverse(solution)
-    return data.rows(_influence, solution.started, inverse, given, kind=kind, expected=solution.has_expected)
+    return data.rows(
+        _influence,
+        solution.started,
+        information.hat_of(solution),
+        given,
+        kind=kind,
+        expected=solution.has_expected,
+    )
 
 
 def fitted(solution: Solution) -> np.ndarray:
@@ -101,7 +115,7 @@ def residuals(solution: Solution, kind: str, rng: np.random.Generator) -> np.nda
 
 
 def _normal(model: Regression, point: Array, started: Array, dispersion: Array) -> Array:
-    return _plain(model, point, started, "pearson") / jnp.sqrt(dispersion)
+    return _plain(model, point, started, "pearson") / dispersion[:, None] ** 0.5
 
 
 def _quantile(solution: Solution, rng: np.random.Generator) -> np.ndarray:

@@ -45,7 +45,7 @@ class Target:
         if self.parameter is None:
             return self._on_rows(rowwise.hook, new, etas)
         eta = etas[self.parameter]
-        return eta if self.on_link else rowwise.apply_link(self.likelihood.links[self.parameter], eta)
+        return eta if self.on_link else self.likelihood.links[self.parameter].apply("value", eta)
 
     def variance(self, new: NewRows, etas: list[Any], cov: np.ndarray) -> np.ndarray:
         """Of the estimated mean, by the delta method."""

@@ -1,57 +1,34 @@
 """Expected information, where a family has one, and the leverages that follow from it."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxlm.execution.arrays import diagonals
-from jaxlm.families import Family, Likelihood
-from jaxlm.families.likelihood import Etas, derivatives, precision
+from jaxlm.families.likelihood import Curvatures, Etas, Likelihood, Values, precision
 from jaxlm.inference import matrices
 from jaxlm.inference.refits import reached
+from jaxlm.numerics.arrays import Array, namespace
+from jaxlm.numerics.batches import diagonals
 from jaxlm.objectives import Regression
-from jaxlm.objectives.regression import Curvatures
 
 if TYPE_CHECKING:
     from jaxlm.inference.solution import Solution
 
 
-def has_linear_score(family: Family, likelihood: Likelihood) -> bool:
-    """Whether the first predictor's score is a multiple of y − E[y], as in an exponential family.
-
-    Its expected information is then the observed one at y = E[y].
-    """
-    if family.linear_score is not None or not likelihood.knows("mean"):
-        return bool(family.linear_score)
-    y, eta, column = np.meshgrid([0, 0.2, 0.7, 1, 2, 5], [-0.7, 0.35], [0, 1, 6], indexing="ij")
-    values = {"y": y, "weights": 1 + 0 * y, "dispersion": 1 + 0 * y} | dict.fromkeys(family.columns, column)
-    ratios = np.asarray(_score_ratios(likelihood, *jax.tree.map(np.ravel, (values, eta)))).reshape(len(y), -1)
-    ratios = np.where(np.isfinite(ratios), ratios, np.nan)
-    low, high = np.fmin.reduce(ratios), np.fmax.reduce(ratios)
-    return bool(np.isfinite(low).any() and not (high - low > 1e-8 * np.abs(high)).any())
-
-
-@jax.jit
-def _score_ratios(likelihood: Likelihood, values: dict[str, Array], eta: Array) -> Array:
-    likelihood = jax.tree.map(lambda leaf: leaf[0], likelihood)
-    etas = [eta] * len(likelihood.links)
-    slope = derivatives(lambda at: likelihood.kernel(values, at), etas)[1][0]
-    return slope / (values["y"] - likelihood.call("mean", values, etas) * values.get("trials", 1))
-
-
-def _curvatures(model: Regression, etas: Etas, expected: bool) -> Curvatures:
-    """Expected wherever the first predictor is involved. The blocks of further ones stay observed."""
-    observed = model.row_terms(etas)[2]
-    if not expected or model.likelihood.least_squares:
+def _curvatures(likelihood: Likelihood, values: Values, etas: Etas, expected: bool = True) -> Curvatures:
+    """Return the expected ones wherever the first predictor is involved. The others stay observed."""
+    observed = likelihood.curvatures(values, etas)
+    if not expected:
         return observed
-    return observed | {pair: rows for pair, rows in model.expected_curvatures(etas).items() if pair[1] == 0}
+    return observed | {
+        pair: one for pair, one in likelihood.expected_curvatures(values, etas).items() if pair[1] == 0
+    }
 
 
 def _information(model: Regression, point: Array) -> Array:
-    return model.information(model.tangents(point), _curvatures(model, model.predictors(point), True))
+    return model.information(model.tangents(point), model.per_row(_curvatures, model.predictors(point)))
 
 
 def _is_observed(solution: "Solution") -> bool:
@@ -71,11 +48,10 @@ def bread(solution: "Solution") -> np.ndarray:
     return matrices.inverse(solution.data.sum(_information), free(solution))
 
 
-def _working_weights(model: Regression, etas: Etas, expected: bool) -> Array:
-    """Return each row's information about its first predictor: the expected one, if that is known."""
-    likelihood, values = model.likelihood, model.rows.values()
+def _working_weight(likelihood: Likelihood, values: Values, etas: Etas, expected: bool) -> jax.Array:
+    """Return a row's information about its first predictor: the expected one, if that is known."""
     if not likelihood.knows("information"):
-        return _curvatures(model, etas, expected)[0, 0]
+        return _curvatures(likelihood, values, etas, expected)[0, 0]
     _, slope = jax.jvp(likelihood.links[0].value, (etas[0],), (jnp.ones_like(etas[0]),))
     weights = precision(values) * likelihood.call("information", values, etas) * slope**2
     return jnp.where(slope**2 == 0, 0, weights)  # ∞ · 0 in a row that is at a limit
@@ -83,9 +59,9 @@ def _working_weights(model: Regression, etas: Etas, expected: bool) -> Array:
 
 def _first_information(model: Regression, point: Array, expected: bool) -> tuple[Array, Array, Array]:
     """Return XᵀWX, and the totals of the positive and of the negative weights."""
-    weights = model.rows.counted(_working_weights(model, model.predictors(point), expected))
-    positive, negative = jnp.maximum(weights, 0), jnp.maximum(-weights, 0)
-    return model.tangents(point)[0].gram(positive), positive.sum(), negative.sum()
+    weights = model.rows.counted(model.per_row(_working_weight, model.predictors(point), expected=expected))
+    positive, negative = weights.clip(min=0), (-weights).clip(min=0)
+    return model.tangents(point)[0].gram(positive), positive.sum(axis=1), negative.sum(axis=1)
 
 
 def first_inverse(solution: "Solution") -> np.ndarray:
@@ -104,13 +80,26 @@ def first_inverse(solution: "Solution") -> np.ndarray:
     return np.where((sound & is_hat)[:, None, None], inverse, np.nan)
 
 
-def variances(model: Regression, point: Array, inverse: Array | np.ndarray) -> Array:
+def variances(model: Regression, point: Array, inverse: Array) -> Array:
     """Return the variance of each row's first predictor at a dispersion of 1, given `first_inverse`."""
-    return model.tangents(point)[0].quadratic(jnp.asarray(inverse), model.rows.count)
+    return model.tangents(point)[0].quadratic(inverse, model.length)
 
 
-def leverages(model: Regression, point: Array, inverse: Array | np.ndarray, expected: bool) -> Array:
-    """Return the leverage of one copy of each row, given `first_inverse`."""
-    weights = _working_weights(model, model.predictors(point), expected)
-    hat = jnp.maximum(weights * variances(model, point, inverse), 0)
-    return jnp.where(jnp.abs(hat - 1) < 1e-11, 1, hat)  # so that 1 − h is never mere rounding
+class Hat(NamedTuple):
+    """What the rows' leverages are computed from."""
+
+    inverse: Array  # as from `first_inverse`
+    nearly_one: Array  # the leverage from which on the rest of 1 could be rounding
+
+
+def hat_of(solution: "Solution") -> Hat:
+    # The dummies of a factor whose baseline is one row are as ill-conditioned as the design is large.
+    entries = np.minimum(solution.estimates.nobs, solution.data.batch.length) * solution.rank
+    return Hat(first_inverse(solution), 1 - np.clip(1e-14 * entries, 1e-11, 1e-6))
+
+
+def leverages(model: Regression, point: Array, hat: Hat, expected: bool) -> Array:
+    """Return the leverage of one copy of each row. One that is 1 but for rounding is exactly 1."""
+    weights = model.per_row(_working_weight, model.predictors(point), expected=expected)
+    h = (weights * variances(model, point, hat.inverse)).clip(min=0)
+    return namespace(h).where(h >= hat.nearly_one[:, None], 1, h)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxlm.execution.arrays import diagonals
+from jaxlm.numerics.batches import diagonals
 
 _SINGULAR = 1e-13  # the smallest eigenvalue of a correlation matrix that is more than rounding
 

@@ -79,7 +79,7 @@ def _arguments(new: NewRows, hook: Callable[..., Any], values: Values, etas: np.
         eta = etas[..., k] if k else np.clip(etas[..., 0], *(np.add(likelihood.domain, [1e-100, -1e-100])))
         for form, kind in zip(forms_of(name), ("value", "log", "log1m"), strict=True):
             if form in takes:
-                values[form] = rowwise.apply_link(link, eta, kind)
+                values[form] = link.apply(kind, eta)
     return {name: np.broadcast_to(rows, etas.shape[:-1]) for name, rows in values.items() if name in takes}
 
 

@@ -11,7 +11,7 @@ from jax import Array
 from jaxlm.designs import Curve
 from jaxlm.inference.refits import reached
 from jaxlm.inference.solution import Solution
-from jaxlm.numerics.mapping import per_problem
+from jaxlm.runtime.compiler import for_each_problem
 
 _ENTRIES = 2**20  # in a tile's products
 _EDGE = 1e-7  # the relative accuracy to which a fit puts rows on an edge
@@ -143,7 +143,7 @@ def _predictor(new: NewRows, design: NewDesign, coef: np.ndarray, part: slice) -
 
     if design.curve is not None:
         missing = np.isnan(sum(design.curve.arrays()))
-        eta = np.where(missing, np.nan, _on_curve(_mean, design.curve, coef[:, part]))
+        eta = np.where(missing, np.nan, for_each_problem(Curve.mean, design.curve, coef[:, part]))
     else:
         eta = new.tiled(lambda tile: design.times(coef[:, part, None], tile)[..., 0], 1)
     if design.offset is not None:
@@ -209,16 +209,9 @@ def covariances(new: NewRows) -> np.ndarray:
 def _linear(design: NewDesign, solution: Solution) -> NewDesign:
     if design.curve is None:
         return design
-    tangent = _on_curve(_tangent, design.curve, solution.estimates.finite[:, solution.slices[0]])
+    tangent = for_each_problem(_tangent, design.curve, solution.estimates.finite[:, solution.slices[0]])
     return NewDesign([Columns(design.curve.width, np.asarray(tangent))])
 
 
-def _mean(curve: Curve, coef: Array) -> Array:
-    return curve.predict(coef)
-
-
 def _tangent(curve: Curve, coef: Array) -> Array:
-    return jax.jacfwd(curve.predict)(coef)
-
-
-_on_curve = jax.jit(per_problem, static_argnums=0)
+    return jax.jacfwd(curve.mean)(coef)

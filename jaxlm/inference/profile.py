@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxlm.execution import estimate
-from jaxlm.execution.arrays import never_alone, take
+from jaxlm.fitting import estimate
 from jaxlm.inference import distributions, ratios, refits
 from jaxlm.inference.solution import Solution
+from jaxlm.numerics.batches import take
 
 _ENTRIES = 2**23  # of the covariances that one round of refits returns
 _MOST_STEPS = 60
@@ -87,7 +87,6 @@ def _limits(solution: Solution, level: float, columns: np.ndarray) -> np.ndarray
         index = np.flatnonzero(~search.done)
         if not index.size:
             break
-        index = never_alone(index, len(sought))
         search.update(index, roots(index, search.trial[index]))
     found[sought] = np.where(search.answer == search.reach, bound[sought], origin + unit * search.answer)
     return found.reshape(shape)

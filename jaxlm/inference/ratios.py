@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxlm.execution import Batch, Estimates, estimate
-from jaxlm.execution.arrays import take
-from jaxlm.execution.streams import Stream
+from jaxlm.fitting import Estimates, estimate
 from jaxlm.inference import refits, wald
 from jaxlm.inference.distributions import Test
 from jaxlm.inference.solution import Solution
+from jaxlm.inputs.problem import Problem
+from jaxlm.numerics.arrays import Array, concatenated
+from jaxlm.numerics.batches import take
 from jaxlm.objectives import Regression
+from jaxlm.runtime import Batch
+from jaxlm.runtime.streams import Stream
 
 
 class Term(NamedTuple):
@@ -73,7 +74,9 @@ def _twice_the_difference(
 def _moments(model: Regression, point: Array) -> Array:
     values = model.rows.values()
     y, weights = values["y"], values["weights"] * values.get("trials", 1)
-    return jnp.stack([model.rows.total(rows) for rows in (weights, weights * y**2, weights * jnp.abs(y))])
+    return concatenated(
+        [model.rows.total(rows)[:, None] for rows in (weights, weights * y**2, weights * abs(y))]
+    )
 
 
 def _other_rows(*batches: Batch) -> bool:
@@ -152,7 +155,7 @@ def anova(solution: Solution, terms: Sequence[Term]) -> list[Ratio]:
     if exact and plain:
         return [_without_refits(solution, term) for term in terms]
     task = refits.without_aliased(solution) if solution.options.firth else solution.data.task
-    if not task.batch.pads_rows:  # it has no start of its own
+    if not task.batch.objective.is_linear:  # it has no start of its own
         task = refits.again(solution)
 
     @cache
@@ -160,7 +163,7 @@ def anova(solution: Solution, terms: Sequence[Term]) -> list[Ratio]:
         if not any(columns):
             return solution
         held = refits.holding(task, np.array(columns) & ~task.box.held)
-        return Solution.of(held, solution.names, solution.options, solution.data.context)
+        return Solution.refitted(Problem(held, solution.names, solution.options, solution.data.context))
 
     ratios = []
     for term in terms:

@@ -5,12 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxlm.execution import Estimates, Task
-from jaxlm.execution.arrays import diagonals
-from jaxlm.execution.coordinates import rotate
-from jaxlm.execution.streams import Stream
-from jaxlm.objectives import Box, Firth
-from jaxlm.solvers import Status
+from jaxlm.fitting import Estimates, Status, Task
+from jaxlm.numerics.batches import diagonals
+from jaxlm.runtime.streams import Stream
 
 if TYPE_CHECKING:
     from jaxlm.inference.solution import Solution
@@ -33,7 +30,9 @@ def again(solution: "Solution") -> Task:
     task, estimates = solution.data.task, solution.estimates
     if isinstance(task.batch, Stream):
         task.batch.refuse("A profile or a bootstrap")
-    if task.batch.pads_rows and task.design_rows is None:  # what was aliased in one fit is so in its copies
+    if (
+        task.batch.objective.is_linear and task.design_rows is None
+    ):  # what was aliased in one fit is so in its copies
         task = replace(task, design_rows=np.asarray(task.batch.objective.guarded().rows.usable))
     if solution.is_linear_model:  # its own start is the answer
         return task
@@ -43,7 +42,7 @@ def again(solution: "Solution") -> Task:
 
 def holding(task: Task, columns: np.ndarray, values: Any = 0.0) -> Task:
     """`task` with these coefficients fixed."""
-    return replace(task, box=Box(*(np.where(columns, values, bound) for bound in task.box)))
+    return replace(task, box=task.box.holding(columns, values))
 
 
 def without_aliased(solution: "Solution") -> Task:
@@ -52,7 +51,7 @@ def without_aliased(solution: "Solution") -> Task:
     if null is None:
         return task
     aliased = diagonals(null) != 0
-    if isinstance(model := task.batch.objective, Firth):  # its penalty counts every column that is not zero
-        cleared = rotate(model, np.eye(model.width) * ~aliased[:, None])
-        task = replace(task, batch=replace(task.batch, objective=cleared))
+    if task.batch.objective.penalty is not None:  # Jeffreys' counts every column that is not zero
+        cleared = np.eye(aliased.shape[1]) * ~aliased[:, None]
+        task = replace(task, batch=task.batch.changed(lambda model: model.rotated(cleared)))
     return holding(task, aliased)

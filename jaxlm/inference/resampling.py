@@ -1,20 +1,17 @@
 """The bootstrap and the jackknife: one batch of refits, in which only the counts or the responses differ."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxlm.execution import Estimates, Task, estimate
-from jaxlm.execution.arrays import diagonals, select, take
+from jaxlm.fitting import Estimates, Status, Task, estimate
 from jaxlm.inference import distributions, information, matrices, refits, scores, simulation
 from jaxlm.inference.data import Data
+from jaxlm.inputs.problem import Problem
+from jaxlm.numerics.batches import diagonals, select, take
 from jaxlm.objectives import FreeForm
-from jaxlm.solvers import Status
 
 if TYPE_CHECKING:
     from jaxlm.inference.solution import Solution
@@ -35,15 +32,6 @@ def check_draws(draws: int, each: int) -> None:
         )
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class _Counted(FreeForm):
-    count: Any  # how often each row occurs
-
-    def loglik_rows(self, coef: Array) -> Array:
-        return jnp.where(self.count > 0, self.count * super().loglik_rows(coef), 0)
-
-
 def _counts(solution: "Solution") -> np.ndarray:
     """How often each row occurs: `(1, n)`, or a row for each problem."""
     model = solution.data.task.batch.objective
@@ -51,7 +39,7 @@ def _counts(solution: "Solution") -> np.ndarray:
         return np.nan_to_num(np.asarray(model.rows.count[:]), posinf=0).clip(0)
     if not model.has_rows:
         raise ValueError("To resample, the log-likelihood must return one value for each row, not their sum.")
-    return np.ones((1, model.function.shapes.size))
+    return np.ones((1, model.length))
 
 
 def _repeated(task: Task, field: str, layers: np.ndarray) -> Task:
@@ -61,7 +49,7 @@ def _repeated(task: Task, field: str, layers: np.ndarray) -> Task:
     leaf, task = select(layers.reshape(-1, n), draw * own + problem % own), task.select(problem)
     model = task.batch.objective
     if isinstance(model, FreeForm):
-        model = _Counted(model.function, model.data, model.size, leaf)
+        model = replace(model, count=leaf)
     else:
         model = replace(model, rows=model.rows._replace(**{field: leaf}))
     return replace(task, batch=replace(task.batch, objective=model))
@@ -143,7 +131,7 @@ def bootstrap(solution: "Solution", draws: int, rng: np.random.Generator, method
         options = replace(options, freq_weights=1)
     context = data.context.select(np.arange(task.batch.size) % solution.size)._replace(redrawn=True)
     options = replace(options, cov="observed", cluster=None)
-    return solution.of(task, solution.names, options, context)
+    return solution.refitted(Problem(task, solution.names, options, context))
 
 
 def percentiles(draws: "Solution", size: int, level: float) -> np.ndarray:
@@ -195,7 +183,7 @@ def _lost(fit: Estimates, refit: Estimates, task: Task) -> np.ndarray:
     """Return which coefficients `refit` leaves open, or sends to infinity, in a way that `fit` does not."""
     lost = ~refits.reached(refit)[:, None] | (np.isfinite(fit.coef) & ~np.isfinite(refit.coef))
     model, flat = task.batch.objective, np.flatnonzero(refit.status == Status.NOT_IDENTIFIED)
-    if flat.size and (isinstance(model, FreeForm) or model.is_curve):
+    if flat.size and not model.is_linear:
         # These end at a flat optimum without saying in which direction, but the rows' scores show it.
         data = Data(task.select(flat), take(fit, flat))
         loose = matrices.undetermined(data.sum(scores.independent), data.estimates.counted)

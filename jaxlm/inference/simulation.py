@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-import jax.numpy as jnp
+import jax
 import numpy as np
-from jax import Array
 
 from jaxlm.families.definition import forms_of
+from jaxlm.families.likelihood import Etas, Likelihood, Values
 from jaxlm.inference.refits import reached
+from jaxlm.numerics.arrays import Array
 from jaxlm.objectives import Regression
 
 if TYPE_CHECKING:
@@ -17,11 +18,17 @@ if TYPE_CHECKING:
 def _arguments(
     model: Regression, point: Array, dispersion: Array, sound: Array, wanted: tuple[str, ...]
 ) -> tuple[dict[str, Array], Array]:
-    values, likelihood = model.rows.values(dispersion), model.likelihood
-    for name, link, eta in zip(likelihood.parameters, likelihood.links, model.predictors(point), strict=True):
-        values |= zip(forms_of(name), (link.value(eta), link.log(eta), link.log1m(eta)), strict=True)
-    usable = model.rows.usable & sound
-    return {name: jnp.broadcast_to(values[name], usable.shape) for name in wanted if name in values}, usable
+    values = model.per_row(_of_row, model.predictors(point), dispersion[:, None], wanted=wanted)
+    return values, model.rows.usable & sound[:, None]
+
+
+def _of_row(
+    likelihood: Likelihood, values: Values, etas: Etas, dispersion: jax.Array, wanted: tuple[str, ...]
+) -> Values:
+    known = {**values, "dispersion": dispersion}
+    for name, link, eta in zip(likelihood.parameters, likelihood.links, etas, strict=True):
+        known |= zip(forms_of(name), (link.value(eta), link.log(eta), link.log1m(eta)), strict=True)
+    return {name: known[name] for name in wanted if name in known}
 
 
 def arguments(solution: "Solution", hook: str, *others: str) -> tuple[dict[str, np.ndarray], np.ndarray]:

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.execution import Estimates, Task, estimate
-from jaxlm.execution.arrays import take
 from jaxlm.families import Likelihood, bind
-from jaxlm.inference import distributions, information, statistics, wald
-from jaxlm.inference.context import Context
+from jaxlm.fitting import Estimates, Status, estimate
+from jaxlm.fitting.traits import has_linear_score
+from jaxlm.inference import distributions, statistics, wald
 from jaxlm.inference.covariance import Covariance, covariance
 from jaxlm.inference.data import Data
 from jaxlm.inference.distributions import Test
 from jaxlm.inference.refits import reached
+from jaxlm.inputs.problem import Problem
+from jaxlm.numerics.batches import take
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
-from jaxlm.solvers import Status
 
 _DEVIANCES = ("deviance", "null_deviance", "r2", "adj_r2")
 _FITTED = ("loglik", "deviance", "null_deviance")
@@ -45,16 +45,20 @@ class Solution:
     _data: Data | None
 
     @classmethod
-    def of(cls, task: Task, names: Sequence[str], options: Options, context: Context) -> "Solution":
-        """Fits the task."""
-        model, estimates = task.batch.objective, estimate(task)
+    def of(cls, problem: Problem, estimates: Estimates) -> "Solution":
+        task, names, options, context, _ = problem
+        model = task.batch.objective
         context.watch.digests()
         if not isinstance(model, Regression) and not model.has_rows:
             estimates = estimates._replace(nobs=np.full(len(estimates.status), np.nan))
         data = Data(task, estimates, context)
         if isinstance(model, Regression):
-            return cls(tuple(names), options, estimates, model.likelihood, tuple(model.slices), data)
-        return cls(tuple(names), options, estimates, None, (slice(0, len(names)),), data)
+            return cls(names, options, estimates, model.likelihood, tuple(model.slices), data)
+        return cls(names, options, estimates, None, (slice(0, len(names)),), data)
+
+    @classmethod
+    def refitted(cls, problem: Problem) -> "Solution":
+        return cls.of(problem, estimate(problem.task))
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Plain arrays, with no rows, from which `restore` makes a solution."""
@@ -130,7 +134,7 @@ class Solution:
 
     @cached_property
     def is_linear_model(self) -> bool:
-        return self.likelihood is not None and self.data.model.least_squares
+        return self.likelihood is not None and self.likelihood.least_squares and self.data.model.is_linear
 
     @property
     def is_robust(self) -> bool:
@@ -138,9 +142,7 @@ class Solution:
 
     @cached_property
     def has_expected(self) -> bool:
-        return self.likelihood is not None and information.has_linear_score(
-            self.options.family, self.likelihood
-        )
+        return self.likelihood is not None and has_linear_score(self.options.family, self.likelihood)
 
     @cached_property
     def intercept(self) -> np.ndarray:

@@ -2,59 +2,62 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import jax.numpy as jnp
+import jax
 import numpy as np
-from jax import Array
 
-from jaxlm.designs import Augmented, Constant, Dense
-from jaxlm.execution import Batch, estimate
-from jaxlm.execution.arrays import Selection
-from jaxlm.execution.streams import Stream
-from jaxlm.families.likelihood import observed, precision
+from jaxlm.designs import Constant, Dense
+from jaxlm.families.likelihood import Etas, Likelihood, Values, observed, precision
+from jaxlm.fitting import estimate
 from jaxlm.inference import streamed
 from jaxlm.inference.data import Data
+from jaxlm.numerics.arrays import Array
+from jaxlm.numerics.batches import Selection
 from jaxlm.objectives import Box, Objective, Regression
+from jaxlm.runtime import Batch
+from jaxlm.runtime.streams import Stream
 
 if TYPE_CHECKING:
     from jaxlm.inference.solution import Solution
 
 _ONE = np.ones(1)
-_MOMENTS = ("weight", "response", "offset")
 
 
-def _totals(
-    model: Regression, point: Array, given: tuple[Array, ...], wanted: tuple[str, ...] | None
-) -> dict[str, Array]:
-    """Every sum that the statistics need. Those that are not `wanted` are never computed."""
-    dispersion, has_intercept, mean, mean_offset = given
-    rows, likelihood, etas = model.rows, model.likelihood, model.predictors(point)
-    values, link, offset = rows.values(), likelihood.links[0], rows.offsets[0]
-    null = jnp.where(has_intercept, link.eta(mean) - (0 if offset is None else link.eta(mean_offset)), 0)
-    null = null if offset is None else null + offset
-    sums = {
-        "loglik": lambda: model.loglik_rows(point, dispersion).sum(),
-        "size": model.size,
-        "rows": lambda: rows.usable.sum(dtype=point.dtype),
-        "deviance": lambda: model.deviance_rows(etas).sum(),
-        "null": lambda: model.deviance_rows([null, *etas[1:]]).sum(),
-        "weight": lambda: rows.total(precision(values)),
-        "response": lambda: rows.total(precision(values) * observed(values)),
-        "offset": lambda: rows.total(0 if offset is None else precision(values) * link.value(offset)),
-    }
-    return {name: sums[name]() for name in wanted or sums}
+def _loglik(model: Regression, point: Array, dispersion: Array) -> Array:
+    return model.loglik_rows(point, dispersion).sum(axis=1)
 
 
-def _sums(
-    solution: "Solution", *wanted: str, dispersion: np.ndarray = _ONE, null: tuple[Any, ...] = (_ONE,) * 3
-) -> list[np.ndarray]:
-    given = (dispersion, *null)
-    if lone := solution.data.lone():  # compiling is the whole cost, so one program gives them all
-        found = lone.run(_totals, lone.vector(solution.estimates.point), given, wanted=None)
-    else:
-        found = solution.data.sum(_totals, given, wanted=wanted)
-    return [found[name] for name in wanted]
+def _deviance(model: Regression, point: Array, first: Array | None = None) -> Array:
+    """Return the deviance, or that with the constant `first` and the offset as the first predictor."""
+    etas, offset = model.predictors(point), model.rows.offsets[0]
+    if first is not None:
+        etas[0] = first[:, None] if offset is None else first[:, None] + offset
+    return model.deviance(etas)
+
+
+def _divisor(model: Regression, point: Array) -> Array:
+    return model.deviance_divisor()
+
+
+def _rows(model: Regression, point: Array) -> Array:
+    return model.rows.usable.sum(axis=1)
+
+
+def _moments(model: Regression, point: Array) -> list[Array]:
+    """Return the total weight, and the weighted totals of the response and of the mean that the offset gives."""
+    return [
+        *map(
+            model.rows.total,
+            model.per_row(_row_moments, [a for a in model.rows.offsets[:1] if a is not None]),
+        )
+    ]
+
+
+def _row_moments(likelihood: Likelihood, values: Values, offsets: Etas) -> list[jax.Array]:
+    return [
+        precision(values) * one for one in (1.0, observed(values), *map(likelihood.links[0].value, offsets))
+    ]
 
 
 def _pearson(model: Regression, point: Array) -> Array:
@@ -70,11 +73,11 @@ def pearson(solution: "Solution") -> np.ndarray:
 def deviance(solution: "Solution") -> np.ndarray:
     if solution.is_gaussian:
         return solution.estimates.spread
-    return np.maximum(_sums(solution, "deviance")[0], 0)
+    return np.maximum(solution.data.sum(_deviance), 0)
 
 
 def _free_form(model: Objective, point: Array) -> Array:
-    return model.loglik_rows(point).sum()
+    return model.loglik_rows(point).sum(axis=1)
 
 
 def loglik_dispersion(solution: "Solution") -> np.ndarray:
@@ -83,7 +86,7 @@ def loglik_dispersion(solution: "Solution") -> np.ndarray:
         return _ONE
     if not (isinstance(solution.options.dispersion, str) and solution.has("deviance")):
         return solution.dispersion
-    size = solution.estimates.nobs if solution.likelihood.takes_weights else _sums(solution, "size")[0]
+    size = solution.estimates.nobs if solution.likelihood.takes_weights else solution.data.sum(_divisor)
     return solution.deviance / size
 
 
@@ -93,7 +96,7 @@ def loglik(solution: "Solution") -> np.ndarray:
     if not solution.options.family.has_density:
         return np.full(solution.size, np.nan)
     dispersion = solution.loglik_dispersion
-    total = np.where(dispersion == 0, np.inf, _sums(solution, "loglik", dispersion=dispersion)[0])
+    total = np.where(dispersion == 0, np.inf, solution.data.sum(_loglik, dispersion))
     whitening = solution.data.context.whitening
     return total if whitening is None else total - whitening.log_det / 2
 
@@ -102,7 +105,7 @@ def missing_rows(solution: "Solution") -> np.ndarray:
     if solution.likelihood is None:
         return np.zeros(1, int)
     data = solution.data
-    used = solution.estimates.nobs if solution.options.freq_weights is None else _sums(solution, "rows")[0]
+    used = solution.estimates.nobs if solution.options.freq_weights is None else data.sum(_rows)
     return ((data.batch.length if data.context.lengths is None else data.context.lengths) - used).astype(int)
 
 
@@ -115,7 +118,7 @@ def intercept_columns(solution: "Solution") -> np.ndarray:
         return np.zeros((1, solution.slices[0].stop), bool)
     model = data.task.batch.objective
     design, count = model.designs[0], model.rows.count
-    X = (design.controls if isinstance(design, Augmented) else design).columns
+    X = design.common().matrix(model.length)
     X, index = (X.array, X.index) if isinstance(X, Selection) else (np.asarray(X), slice(None))
     usable = np.asarray(count.array if isinstance(count, Selection) else count).any(axis=0, keepdims=True).T
     X = X if X.dtype.kind == "f" else X.astype(np.float32 if X.itemsize < 4 else np.float64)
@@ -127,8 +130,9 @@ def intercept_columns(solution: "Solution") -> np.ndarray:
 def null_deviance(solution: "Solution") -> np.ndarray:
     """Of the intercept and the offset alone. Further parameters keep their fitted values, as in MASS."""
     has_intercept = solution.has_intercept
-    weight, response, offset = _sums(solution, *_MOMENTS)
-    null = _sums(solution, "null", null=(has_intercept * _ONE, response / weight, offset / weight))[0]
+    (weight, *totals), link = solution.data.sum(_moments), solution.data.model.likelihood.links[0]
+    response, *offset = (link.apply("eta", total / weight) for total in totals)
+    null = solution.data.sum(_deviance, np.where(has_intercept, response - sum(offset), 0))
     # It is NaN where the link cannot give the mean, as the log cannot give a negative one.
     refit = has_intercept & solution.started & (np.isnan(null) | (not _null_is_the_mean(solution)))
     if refit.any():
@@ -143,7 +147,7 @@ def _null_is_the_mean(solution: "Solution") -> bool:
     if not plain or solution.data.context.whitening is not None:
         return False
     offset, *further_offsets = model.rows.offsets
-    if not all(isinstance(design, Constant) for design in model.designs[1:]):
+    if not all(design.is_constant for design in model.designs[1:]):
         return False
     if any(further is not None for further in further_offsets):
         return False
@@ -152,7 +156,7 @@ def _null_is_the_mean(solution: "Solution") -> bool:
 
 
 def _further_predictors(model: Regression, point: Array) -> list[Array]:
-    return [jnp.broadcast_to(eta, model.rows.count.shape) for eta in model.predictors(point)[1:]]
+    return model.predictors(point)[1:]
 
 
 def _null_batch(data: Data) -> Batch:
@@ -176,9 +180,9 @@ def _refitted_null(solution: "Solution") -> np.ndarray:
         start=np.full(reach.shape, np.nan),
         box=Box(-reach, reach),
         optimizer="newton",
-        rules=task.rules._replace(max_iter=np.int32(100)),
+        rules=task.rules._replace(max_iter=100),
     )
-    return Data(task, estimate(task)).sum(_totals, (_ONE,) * 4, wanted=("deviance",))["deviance"]
+    return Data(task, estimate(task)).sum(_deviance)
 
 
 def _counts(model: Regression, point: Array) -> Array:

@@ -1,18 +1,16 @@
 """What inference does differently on a stream, whose rows it sees only block by block."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxlm.designs import Constant
-from jaxlm.execution.arrays import bucket
-from jaxlm.execution.coordinates import times
-from jaxlm.execution.streams import Block
 from jaxlm.inference import scores
 from jaxlm.objectives import Regression
+from jaxlm.runtime.sizes import bucket
+from jaxlm.runtime.streams import Block
 
 Totals = tuple[list[Any], np.ndarray]  # clusters, and for each its score followed by its number of rows
 
@@ -32,8 +30,8 @@ def _of_block(block: Block, point: np.ndarray, ways: tuple[int, ...]) -> Totals:
         *(own[i].tolist() for own, i in zip(labels, np.unravel_index(cells, sizes), strict=True)), strict=True
     )
     rows = block.model.rows._replace(columns={**block.model.rows.columns, scores.LABEL: numbers[None]})
-    totals, counts = block._replace(model=replace(block.model, rows=rows)).run(
-        scores.cluster_totals, point, None, clusters=max(1024, bucket(len(cells), 0.5))
+    totals, counts = (
+        block.batch().with_(rows=rows).sum(scores.cluster_totals, point, None, clusters=bucket(len(cells), 1))
     )
     return list(keys), np.vstack([totals[0], counts]).T[: len(cells)]
 
@@ -54,7 +52,7 @@ def null_model(model: Regression, point: np.ndarray) -> Regression:
     model = model.guarded()
     offsets = list(model.rows.offsets)
     for k, (design, part) in list(enumerate(zip(model.designs, model.slices, strict=True)))[1:]:
-        eta = point[:, part] if isinstance(design, Constant) else times(design, point[:, part])  # type: ignore[arg-type]
+        eta = design.predict(point[:, part])
         offsets[k] = eta + (np.zeros(model.rows.count.shape) if offsets[k] is None else offsets[k])
     rows = model.rows._replace(offsets=tuple(offsets))
     return Regression(model.likelihood, (Constant(),) * len(offsets), rows)

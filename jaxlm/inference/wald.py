@@ -7,24 +7,25 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlm.execution.arrays import apply, bucket, padded, take
+from jaxlm.fitting import Estimates
 from jaxlm.inference import matrices
 from jaxlm.inference.distributions import Test
 from jaxlm.inference.refits import reached
+from jaxlm.numerics.batches import apply, repeated_for, shared, take
 from jaxlm.numerics.programs import Program, trace
+from jaxlm.runtime.compiler import for_each_problem
 
 if TYPE_CHECKING:
-    from jaxlm.execution import Estimates
     from jaxlm.inference.solution import Solution
 
 _ENTRIES = 2**22  # of the Jacobians that are held at once
 
 
-def _working(estimates: "Estimates", contrasts: np.ndarray) -> np.ndarray:
+def _working(estimates: Estimates, contrasts: np.ndarray) -> np.ndarray:
     return contrasts if estimates.transform is None else contrasts @ estimates.transform
 
 
-def effects(estimates: "Estimates", cov: np.ndarray, contrasts: np.ndarray, values: Any = None) -> np.ndarray:
+def effects(estimates: Estimates, cov: np.ndarray, contrasts: np.ndarray, values: Any = None) -> np.ndarray:
     """The departures from `contrasts @ coef = values`, each made independent of those before it.
 
     The hypothesis is first given an orthonormal basis in working coordinates: the covariance of the
@@ -94,12 +95,11 @@ def of_columns(solution: "Solution", tested: np.ndarray, absent: Any = False) ->
     return _test(solution, np.where(lost, np.nan, squares), tested.sum(axis=1))
 
 
-@jax.jit
 def _linearized(program: Program, coef: Array) -> tuple[Array, Array]:
     def flat(one: Array) -> tuple[Array, Array]:
         return (program(one).ravel(),) * 2
 
-    return jax.vmap(jax.jacfwd(flat, has_aux=True))(coef)
+    return jax.jacfwd(flat, has_aux=True)(coef)
 
 
 def delta(solution: "Solution", function: Callable[[Array], Array]) -> tuple[np.ndarray, np.ndarray]:
@@ -109,11 +109,14 @@ def delta(solution: "Solution", function: Callable[[Array], Array]) -> tuple[np.
     program = trace(function, jax.ShapeDtypeStruct((width,), float), "The function")
     # A function such as an average marginal effect works on all the rows that it has captured.
     entries = width * max([program.shapes.size, *(np.size(array) for array in program.captured)])
-    size = max(len(coef), 1)  # even an empty selection has results with shapes
-    step = min(max(1, _ENTRIES // entries), bucket(size, 1))
+    rows, step = (
+        coef if len(coef) else np.zeros((1, width)),
+        max(1, _ENTRIES // entries),
+    )  # none has shapes too
+    runs = np.split(rows, range(step, len(rows), step))
     parts = [
-        _linearized(program, padded(coef[first : first + step], (step, width), float))
-        for first in range(0, size, step)
+        [repeated_for(a, len(run)) for a in for_each_problem(_linearized, shared(program), run)]
+        for run in runs
     ]
     slopes, values = (np.concatenate(arrays)[: len(coef)] for arrays in zip(*parts, strict=True))
     shape = (len(coef), *program.shapes.shape)

@@ -1,1 +1,1 @@
-"""From the caller's arrays and options to a checked task, and from there to a solution."""
+"""From the caller's data and options to a checked `Problem`. Nothing here fits."""

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlm.execution.arrays import Selection
-from jaxlm.execution.watch import COPIED
+from jaxlm.numerics.batches import Selection
+from jaxlm.runtime.devices import devices_of
+from jaxlm.runtime.watch import COPIED
 from jaxlm.tables.readers import for_numpy
 
 Shape = tuple[int, ...]
@@ -93,7 +94,7 @@ def flatten(array: Any, shape: Shape, trailing: int) -> Any:
     return Selection(flat, np.broadcast_to(np.arange(count).reshape(leading), shape).ravel())
 
 
-def device_of(*arrays: Any) -> Any:
-    """The device that holds any of these, or None."""
-    held = [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, jax.Array)]
-    return min(held[0].devices(), key=lambda device: device.id) if held else None
+def devices_for(mesh: jax.sharding.Mesh | None, arrays: Any) -> tuple[jax.Device, ...]:
+    """Return this process's devices of a mesh, or else the one that holds any of these arrays, or none."""
+    held = [leaf for leaf in jax.tree.leaves(arrays) if not isinstance(leaf, np.ndarray | Selection)]
+    return devices_of(mesh) or tuple(min(leaf.devices(), key=lambda device: device.id) for leaf in held[:1])

@@ -10,17 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlm.execution import Segments
-from jaxlm.execution.arrays import Selection, take, to_host
-from jaxlm.execution.scope import scan
 from jaxlm.families import Family
+from jaxlm.numerics.batches import Selection, take, to_host
 from jaxlm.objectives import Regression
+from jaxlm.runtime import Segments
+from jaxlm.runtime.threads import scan
 
 _SLAB = 2**20  # entries
 
 
 @dataclass(frozen=True)
-class Labels:
+class Wording:
     """What to call the inputs in an error."""
 
     inputs: Mapping[str, str]  # by option, where that is not the option's own name
@@ -72,12 +72,12 @@ def checked(
     size: int,
     groups: Segments | None,
     family: Family,
-    labels: Callable[[], Labels] | None,
+    wording: Callable[[], Wording] | None,
     finite_designs: bool = False,
 ) -> tuple[Regression, np.ndarray | None]:
     """The model with its missing rows left out, and which problems hold bad values.
 
-    Given `labels`, a bad value is an error instead. `finite_designs` vouches for the designs.
+    Given `wording`, a bad value is an error instead. `finite_designs` vouches for the designs.
     """
     rows = model.rows
     spotless = {id(leaf): True for leaf in model.arrays()}
@@ -101,8 +101,8 @@ def checked(
             if not bad.any():
                 continue
             bad = np.asarray(bad)
-            if labels is not None:
-                raise _refusal(what, np.asarray(values), bad, fault, span.start, labels())
+            if wording is not None:
+                raise _refusal(what, np.asarray(values), bad, fault, span.start, wording())
             if groups:
                 invalid |= groups.any(bad[0])
             else:
@@ -141,16 +141,16 @@ def _faults(model: Regression, family: Family, spotless_designs: bool) -> Iterat
 
 
 def _refusal(
-    what: str, values: np.ndarray, bad: np.ndarray, fault: str, first: int, labels: Labels
+    what: str, values: np.ndarray, bad: np.ndarray, fault: str, first: int, wording: Wording
 ) -> ValueError:
     i, row = divmod(int(bad.argmax()), bad.shape[1])
-    value, name = values[min(i, len(values) - 1), row], labels.inputs.get(what, what)
+    value, name = values[min(i, len(values) - 1), row], wording.inputs.get(what, what)
     if what == "y":
-        name = labels.response(first + i)
+        name = wording.response(first + i)
     elif value.ndim:
         column = int(np.isinf(value).argmax())
-        value, name = value[column], f"{name} (column {labels.inputs.get(f'{what} {column}', column)!r})"
-    problem = labels.problem(first + i) if len(values) > 1 or first else ""
+        value, name = value[column], f"{name} (column {wording.inputs.get(f'{what} {column}', column)!r})"
+    problem = wording.problem(first + i) if len(values) > 1 or first else ""
     return ValueError(f"{name} is {float(value):g} in row {row}{problem}, {fault}.")
 
 

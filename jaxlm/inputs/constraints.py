@@ -53,7 +53,7 @@ def constraints(
         values = numbers(what, name, value)
         if link is not None:
             inside = xp.clip(values, *link.range) if what == "bounds" else values
-            values = xp.asarray(link.eta(inside))
+            values = link.apply("eta", inside) if xp is np else link.eta(inside)
             values = xp.clip(values, -FAR, FAR) if link.saturates and what != "bounds" else values
         if xp is np and (np.isnan(values) if what == "bounds" else ~np.isfinite(values)).any():
             raise ValueError(f"{what}[{name!r}] holds a value that {name!r} cannot take.")

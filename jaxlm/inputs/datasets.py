@@ -1,4 +1,4 @@
-"""From a formula and a `pyarrow.dataset` to a fitted stream."""
+"""From a formula and a `pyarrow.dataset` to the problem of a stream."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.execution.meshes import devices_of
-from jaxlm.execution.progress import Progress, tracked
-from jaxlm.execution.scope import default_device
-from jaxlm.execution.streams import Block, Stream
-from jaxlm.inference import Solution
 from jaxlm.inputs.files import Files
 from jaxlm.inputs.frames import inputs_of
+from jaxlm.inputs.problem import Problem
 from jaxlm.inputs.regression import Inputs
-from jaxlm.inputs.streams import checked_model, located, refuse_options, solve_stream
+from jaxlm.inputs.streams import checked_model, located, read_stream, refuse_options
 from jaxlm.options import Options
+from jaxlm.runtime.devices import devices_of
+from jaxlm.runtime.progress import Progress, tracked
+from jaxlm.runtime.streams import Block, Stream
 from jaxlm.tables import Encoders, Frame, Table, check_rowwise, learn_encoders, needed_columns, read_frame
 
 NAME = "a dataset"
@@ -56,15 +55,15 @@ class _Batches:
         return Block(model, self.devices[number % len(self.devices)], clusters)
 
 
-def solve_dataset(
+def read_dataset(
     formula: str,
     formulas: Mapping[str, str] | None,
     dataset: Any,
     options: Options,
     context: Mapping[str, Any],
     **refused: bool,
-) -> tuple[Solution, Frame]:
-    """The solution, and the frame of one batch, which holds what the formulas have learnt."""
+) -> tuple[Problem, Frame]:
+    """Return the problem, and the frame of one batch, which holds what the formulas have learnt."""
     refuse_options(options, NAME, **refused)
     for what, given in (options.numbers | options.labels).items():
         if not isinstance(given, str) and (np.ndim(given) or what in options.labels):
@@ -81,7 +80,7 @@ def solve_dataset(
             *dataset.schema.names
         }:
             raise ValueError(f"For a dataset, {min(arrays)!r} must be a column, not an array.")
-        devices = devices_of(options.mesh) or (default_device(),)
+        devices = devices_of(options.mesh) or (None,)
         source = _Batches(files, formula, encoders, options, devices, files.length)
         batch, place = next(files.batches())
         check_rowwise(encoders, batch)
@@ -89,5 +88,5 @@ def solve_dataset(
             frame, inputs = source.read(batch)
             names = checked_model(inputs, options, NAME)[1]
         assert inputs.intercept is not None
-        stream = Stream.of(source, devices[0], options.progress)
-        return solve_stream(stream, names, options, inputs.intercept), frame
+        stream = Stream.of(source, options.progress)
+        return read_stream(stream, names, options, inputs.intercept), frame

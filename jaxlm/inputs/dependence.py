@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlm.execution import Batch, Segments
-from jaxlm.execution.arrays import take, to_host
-from jaxlm.inference.context import Whitening
 from jaxlm.inputs.arrays import as_numbers
+from jaxlm.inputs.problem import Whitening
+from jaxlm.numerics.batches import take, to_host
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
+from jaxlm.runtime import Batch, Segments
 from jaxlm.tables.options import as_labels
 from jaxlm.tables.readers import library, read_column
 

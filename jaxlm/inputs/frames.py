@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlm.designs import Coded, Columnar, Constant, Dense, Design, Term
-from jaxlm.execution import Segments
+from jaxlm.designs import Coded, Columnar, Constant, Dense, Design, Dummies
 from jaxlm.families.links import PROBABILITY
 from jaxlm.inputs.arrays import as_rows
 from jaxlm.inputs.regression import Inputs, Predictor, per_row
 from jaxlm.options import Options
+from jaxlm.runtime import Segments
 from jaxlm.tables import Frame, Matrix, stack_columns
 
 _DENSE_ENTRIES = 2**19  # up to here a dense design costs less than compiling for its factors would
@@ -82,6 +82,6 @@ def design_of(matrix: Matrix, keeps_codes: bool, total: int, in_place: bool = Fa
         Dense(
             stack_columns([column for block, _ in dense for column in block.columns], len(matrix.complete))
         ),
-        tuple(Term(block.codes, block.values, block.width) for block, _ in coded),
+        tuple(Dummies(block.codes, block.values, block.width) for block, _ in coded),
         tuple(int(j) for _, span in dense + coded for j in span),
     )

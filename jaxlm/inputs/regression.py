@@ -2,27 +2,27 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlm.designs import Constant, Design
-from jaxlm.execution import Batch, Segments, Task
-from jaxlm.execution.conditioning import EPS
-from jaxlm.execution.scope import default_device
-from jaxlm.execution.watch import Watch
 from jaxlm.families import bind
-from jaxlm.inference import Solution
-from jaxlm.inference.context import Context
-from jaxlm.inference.information import has_linear_score
-from jaxlm.inputs.arrays import Shape, as_rows, batch_shape, device_of, flatten
-from jaxlm.inputs.checks import Labels, checked, shared_rows
+from jaxlm.fitting import Task
+from jaxlm.fitting.traits import has_linear_score
+from jaxlm.inputs.arrays import Shape, as_rows, batch_shape, devices_for, flatten
+from jaxlm.inputs.checks import Wording, checked, shared_rows
 from jaxlm.inputs.constraints import constraints, shapes_of
 from jaxlm.inputs.dependence import dependence_of, read_error_cov, read_labels, whitened
-from jaxlm.inputs.solving import rules_for, solved
-from jaxlm.objectives import Firth, Regression, Rows
+from jaxlm.inputs.problem import Context, Problem, rules_for
+from jaxlm.numerics.batches import Selection
+from jaxlm.numerics.conditioning import EPS
+from jaxlm.objectives import Jeffreys, Regression, Rows
 from jaxlm.options import Options
+from jaxlm.runtime import Batch, Segments
+from jaxlm.runtime.watch import Watch
 from jaxlm.tables.response import any_present
 
 _WHITENED = 1e3 * EPS  # the rounding that whitening can leave between columns that were collinear
@@ -53,11 +53,6 @@ class Inputs(NamedTuple):
     own_designs: bool = False  # whether the entry point has built and checked them
 
 
-def solve_regression(inputs: Inputs, options: Options) -> tuple[Solution, Shape]:
-    task, names, context, shape = task_of(inputs, options)
-    return solved(task, names, options, context), shape
-
-
 def require_expected(options: Options, model: Regression) -> None:
     if options.cov == "expected" and not has_linear_score(options.family, model.likelihood):
         raise ValueError(
@@ -66,7 +61,7 @@ def require_expected(options: Options, model: Regression) -> None:
         )
 
 
-def task_of(inputs: Inputs, options: Options) -> tuple[Task, list[str], Context, Shape]:
+def read_regression(inputs: Inputs, options: Options) -> Problem:
     inputs, dependence = _with_labels(inputs, options)
     model, names, shape = assemble(inputs, options)
     require_expected(options, model)
@@ -74,18 +69,20 @@ def task_of(inputs: Inputs, options: Options) -> tuple[Task, list[str], Context,
     error_cov = options.error_cov
     if error_cov is not None:
         error_cov = flatten(read_error_cov(error_cov, inputs.y.shape[-1]), shape, 2)
-    watch = Watch(((model.rows if inputs.own_designs else model).arrays(), error_cov))
-    labels = partial(labels_for, inputs, shape, names) if options.on_invalid == "raise" else None
-    model, invalid = checked(model, size, groups, options.family, labels, inputs.own_designs)
+    model, watch = _watched(model, error_cov, inputs.own_designs)
+    wording = partial(wording_for, inputs, shape, names) if options.on_invalid == "raise" else None
+    model, invalid = checked(model, size, groups, options.family, wording, inputs.own_designs)
     if inputs.invalid is not None and inputs.invalid.any():
         spoilt = np.ones(size, bool) if groups is None else groups.any(inputs.invalid)
         invalid = spoilt if invalid is None else invalid | spoilt
-    batch, whitening = Batch(model, size, device_of(model.arrays()) or default_device(), groups), None
+    batch, whitening = Batch(model, size, groups, devices_for(options.mesh, model.arrays())), None
     if error_cov is not None:
         batch, whitening = whitened(batch, error_cov)
     design_rows = None
     if size > 1 or groups:
-        design_rows = shared_rows(model) & (any_present(model.rows.y) if model.gaps else True)
+        design_rows = shared_rows(model) & (
+            any_present(y.array if isinstance(y := model.rows.y, Selection) else y) if model.gaps else True
+        )
     elif invalid is None and not model.guarded().rows.count.any():
         raise ValueError("No row is left to fit: each has a missing value or a weight of 0.")
 
@@ -98,8 +95,20 @@ def task_of(inputs: Inputs, options: Options) -> tuple[Task, list[str], Context,
         max(_WHITENED if whitening else 0, precision_of(model)),
         design_rows,
         invalid,
+        options.progress,
     )
-    return task, names, Context(*dependence, inputs.intercept, inputs.lengths, watch, whitening), shape
+    context = Context(*dependence, inputs.intercept, inputs.lengths, watch, whitening)
+    return Problem(task, tuple(names), options, context, shape)
+
+
+def _watched(model: Regression, error_cov: Any, own_designs: bool) -> tuple[Regression, Watch]:
+    """Watch the caller's arrays. Beside a design that was built, a copy of a table's column costs little."""
+    if not own_designs:
+        return model, Watch.of((model.arrays(), error_cov))
+    rows = model.rows.map(lambda leaf: leaf.copy() if leaf.shape[0] == 1 else leaf)
+    return replace(model, rows=rows), Watch.of(
+        ([leaf for leaf in rows.arrays() if leaf.shape[0] > 1], error_cov)
+    )
 
 
 def precision_of(model: Regression) -> float:
@@ -163,14 +172,15 @@ def assemble(
     )
     rows = rows.map(lambda leaf: flatten(leaf, shape, 1))
     likelihood = bind(family, list(rows.columns), dtype)
-    return (Firth if options.firth else Regression)(likelihood, designs, rows), names, shape
+    penalty = Jeffreys(np.zeros(1, dtype)) if options.firth else None
+    return Regression(likelihood, designs, rows, penalty=penalty), names, shape
 
 
 def per_row(numbers: Mapping[str, Any], rows: int) -> dict[str, Any]:
     return {name: as_rows(given, name, rows) for name, given in numbers.items()}
 
 
-def labels_for(inputs: Inputs, shape: Shape, names: Sequence[str]) -> Labels:
+def wording_for(inputs: Inputs, shape: Shape, names: Sequence[str]) -> Wording:
     called = {what: f"{what} (column {name!r})" for what, name in inputs.column_names.items()}
     further = dict.fromkeys(name.partition("~")[0] for name in names[len(inputs.predictors[""].names) :])
     for k, key in enumerate(("", *further)):  # in the family's order, whatever the caller's was
@@ -183,6 +193,6 @@ def labels_for(inputs: Inputs, shape: Shape, names: Sequence[str]) -> Labels:
         place = tuple(map(int, np.unravel_index(index, shape)))
         return "" if responses else f" of problem {place[0] if len(place) == 1 else place}"
 
-    return Labels(
+    return Wording(
         called, lambda i: f"The response {responses[i % len(responses)]!r}" if responses else "y", problem
     )

@@ -6,16 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from jaxlm.execution import Task
-from jaxlm.execution.streams import Stream, refusal
-from jaxlm.inference import Solution
-from jaxlm.inference.context import Context
+from jaxlm.fitting import Task
 from jaxlm.inputs.checks import checked
 from jaxlm.inputs.constraints import constraints
-from jaxlm.inputs.regression import Inputs, assemble, labels_for, precision_of, require_expected
-from jaxlm.inputs.solving import rules_for, solved
+from jaxlm.inputs.problem import Context, Problem, rules_for
+from jaxlm.inputs.regression import Inputs, assemble, precision_of, require_expected, wording_for
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
+from jaxlm.runtime.streams import Stream, refusal
 
 
 def refuse_options(options: Options, source: str, **others: bool) -> None:
@@ -47,11 +45,11 @@ def checked_model(inputs: Inputs, options: Options, source: str) -> tuple[Regres
     model, names, shape = assemble(inputs, options)
     if shape:
         raise refusal("A batch (several responses, or options that differ by problem)", source)
-    labels = partial(labels_for, inputs, shape, names)
-    return checked(model, 1, None, options.family, labels, inputs.own_designs)[0], names
+    wording = partial(wording_for, inputs, shape, names)
+    return checked(model, 1, None, options.family, wording, inputs.own_designs)[0], names
 
 
-def solve_stream(stream: Stream, names: Sequence[str], options: Options, intercept: np.ndarray) -> Solution:
+def read_stream(stream: Stream, names: Sequence[str], options: Options, intercept: np.ndarray) -> Problem:
     model = stream.objective
     require_expected(options, model)
     task = Task(
@@ -59,9 +57,7 @@ def solve_stream(stream: Stream, names: Sequence[str], options: Options, interce
         *constraints(options, names, dict(list(options.family.links.items())[1:]), ()),
         rules_for(options, linear=True),
         precision=precision_of(model),
+        progress=options.progress,
     )
     ways = ((0,), (1,), (0, 1))[: (0, 1, 3)[len(options.ways)]]
-    solution = solved(task, names, options, Context(ways, intercept=intercept))
-    if ways and solution.test_df[0] == 0:
-        raise ValueError("cluster has only one label, but needs at least two.")
-    return solution
+    return Problem(task, tuple(names), options, Context(ways, intercept=intercept))

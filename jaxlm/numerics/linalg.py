@@ -1,154 +1,203 @@
-"""Algebra for positive-definite matrices. Any other gives NaN.
+"""Algebra for batches of positive-definite matrices. Any other matrix gives NaN, and stops no neighbour.
 
-A matrix is `(p, p)` and a vector `(p,)`. A batch of them has further axes after those, or comes by `vmap`.
+Matrices are `(p, p, problems)` and vectors `(p, problems)`. Library routines take one matrix at a time, so
+small ones are eliminated by arithmetic on the whole batch, which runs along memory.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jax.lax import linalg
+import numpy as np
 
-from jaxlm.numerics import elimination
+from jaxlm.numerics.arrays import Array, namespace
 
-Routine = Callable[..., Any]
-_INLINE_WORK = 190_000  # flops; jaxlib gives a larger batch of LAPACK calls to its thread pool
-_INLINE_ENTRIES = 1024  # for a larger right side OpenBLAS wakes threads, which then spin on the batch's cores
+_WIDEST_ELIMINATED = 24  # columns; the work grows as their cube
+_WIDEST_UNROLLED = 12
 
 
 def diagonal(matrix: Array) -> Array:
-    return matrix.reshape(-1, *matrix.shape[2:])[:: len(matrix) + 1]  # a slice fuses, where `diag` gathers
+    if isinstance(matrix, np.ndarray):
+        return matrix.diagonal().T
+    return matrix.reshape(-1, matrix.shape[-1])[:: len(matrix) + 1]  # a slice fuses, where `diag` gathers
 
 
 def identity_like(matrix: Array) -> Array:
-    return jnp.eye(len(matrix), dtype=matrix.dtype).reshape(matrix.shape[:2] + (1,) * (matrix.ndim - 2))
+    return np.eye(len(matrix), dtype=matrix.dtype)[..., None]
 
 
 def dot(left: Array, right: Array) -> Array:
-    return jnp.sum(left * right, axis=0)
+    if namespace(left, right) is np:
+        return np.einsum("i...,i...->...", left, right)
+    return (left * right).sum(axis=0)
+
+
+def length(vector: Array) -> Array:
+    return dot(vector, vector) ** 0.5
 
 
 def times(symmetric: Array, vector: Array) -> Array:
-    if symmetric.ndim == 2 or not is_small(symmetric):
+    if symmetric.shape[-1] == 1:
+        return symmetric[..., 0] @ vector
+    if namespace(symmetric, vector) is np or len(symmetric) > _WIDEST_ELIMINATED:
         return dot(symmetric, vector[:, None])
     return reduce(jnp.add, map(jnp.multiply, symmetric, vector))  # written out, it is ten times as fast
 
 
-def is_small(matrix: Array) -> bool:
-    """Whether a batch of these is best worked on by hand. The work grows as size³."""
-    return len(matrix) <= (20 if jax.default_backend() == "cpu" else 12)
+def restrict(matrix: Array, free: Array | None) -> Array:
+    """Return `matrix` with the identity's rows and columns wherever `free` is false."""
+    if free is None or (isinstance(free, np.ndarray) and free.all()):
+        return matrix
+    return namespace(matrix, free).where(free[:, None] & free[None, :], matrix, identity_like(matrix))
 
 
-def _routine(alone: Routine, among_many: Routine, small: Routine | None) -> Routine:
-    """A function of a matrix and any vectors, from two for one matrix and one for a batch of small ones."""
-
-    @jax.custom_batching.custom_vmap
-    def routine(*operands: Array) -> Any:
-        matrix = operands[0]
-        if matrix.ndim == 2:
-            return alone(*operands)
-        if small is not None and is_small(matrix):
-            return small(*operands)
-        return _in_groups(among_many, operands)
-
-    @routine.def_vmap
-    def _(size: int, mapped: list[bool], *given: Array) -> tuple[Any, Any]:
-        last = [
-            jnp.moveaxis(a, 0, -1) if flag else jnp.broadcast_to(a[..., None], (*a.shape, size))
-            for a, flag in zip(given, mapped, strict=True)
-        ]
-        found = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), routine(*last))
-        return found, jax.tree.map(lambda _: True, found)
-
-    return routine
+def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
+    """Return matrix⁻¹ · right, and the pivots. The solution means nothing unless they are all positive."""
+    if namespace(matrix, right) is np:
+        solution, pivots = _solve_on_host(matrix, right[:, None])
+        return solution[:, 0], pivots
+    if _is_small(matrix):
+        inverted, pivots = _invert_traced(matrix)
+        return times(inverted, right), pivots
+    return _one_by_one(_solve_one, matrix, right)
 
 
-def _in_groups(library: Routine, operands: tuple[Array, ...]) -> Any:
-    """Map over the batch, on a CPU in groups that jaxlib keeps on the calling thread.
+def inverse(matrix: Array, free: Array | None = None) -> Array:
+    """Return the inverse of the `free` block, with zeros around it."""
+    xp, block = namespace(matrix, free), restrict(matrix, free)
+    inverted = _inverse(block) if xp is jnp else _checked(*_solve_on_host(block, identity_like(block)))
+    return (
+        inverted if free is None or block is matrix else xp.where(free[:, None] & free[None, :], inverted, 0)
+    )
 
-    It would wait for its thread pool from inside that pool, which deadlocks when calls run side by side.
+
+def inverse_root(matrix: Array) -> tuple[Array, Array]:
+    """Return the lower-triangular R with RᵀR = matrix⁻¹, and the pivots. Neither has a derivative."""
+    if namespace(matrix) is jnp:
+        return _one_by_one(_root_one, jax.lax.stop_gradient(matrix))
+    reduced, pivots = _eliminate(matrix, identity_like(matrix))
+    return reduced[:, len(matrix) :] * np.sqrt(pivots)[:, None], pivots
+
+
+def _problems(*arrays: Array) -> int:
+    return next((a.shape[-1] for a in arrays if a.shape[-1] != 1), 1)
+
+
+def _checked(inverted: Array, pivots: Array) -> Array:
+    return inverted * namespace(pivots).where((pivots > 0).all(axis=0), 1, np.nan).astype(inverted.dtype)
+
+
+def _eliminate(matrix: Array, right: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Reduce `[matrix, right]` until its first block is upper triangular, with ones for its pivots."""
+    width = len(matrix)
+    rows = np.empty((width, width + right.shape[1], _problems(matrix, right)))
+    rows[:, :width], rows[:, width:] = matrix, right
+    for k in range(width):
+        row = rows[k, k + 1 :]
+        row /= rows[k, k]
+        rows[k + 1 :, k + 1 :] -= rows[k + 1 :, k, None] * row
+    return rows, rows.diagonal().T.copy()
+
+
+def _solve_on_host(matrix: Array, right: Array) -> tuple[np.ndarray, np.ndarray]:
+    """As `solve`, for several right sides `(p, sides, problems)`."""
+    width = len(matrix)
+    if width <= _WIDEST_ELIMINATED:
+        rows, pivots = _eliminate(matrix, right)
+        solution = rows[:, width:]
+        for k in range(width - 1, 0, -1):
+            solution[:k] -= rows[:k, k, None] * solution[k]
+        return solution, pivots
+    from scipy.linalg.lapack import dposv
+
+    count = _problems(matrix, right)
+    solutions, pivots = np.full((count, *right.shape[1::-1]), np.nan), np.full((count, width), np.nan)
+    matrices, sides = (
+        np.broadcast_to(np.ascontiguousarray(a.T), (count, *a.shape[1::-1])) for a in (matrix, right)
+    )
+    for i in range(count):
+        factor, solution, failed = dposv(matrices[i].T, sides[i].T, lower=True)
+        if not failed:
+            solutions[i], pivots[i] = solution.T, factor.diagonal()
+    return solutions.T, pivots.T**2
+
+
+def _is_small(matrix: Array) -> bool:
+    return len(matrix) <= (_WIDEST_ELIMINATED if jax.default_backend() == "cpu" else _WIDEST_UNROLLED)
+
+
+@jax.custom_jvp
+def _inverse(matrix: Array) -> Array:
+    return _checked(*(_invert_traced(matrix) if _is_small(matrix) else _one_by_one(_invert_one, matrix)))
+
+
+@_inverse.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverted, product = _inverse(*primals), partial(jnp.einsum, "ijb,jkb->ikb", precision="highest")
+    return inverted, -product(product(inverted, tangents[0]), inverted)
+
+
+def _invert_traced(matrix: Array) -> tuple[Array, Array]:
+    """Return the inverse and the pivots, by Gauss-Jordan elimination."""
+    return _by_rows(matrix) if jax.default_backend() == "cpu" else _by_entries(matrix)
+
+
+def _by_rows(matrix: Array) -> tuple[Array, Array]:
+    """Eliminate in a loop, since a CPU compiles each step that is written out by itself."""
+    place = jnp.arange(len(matrix))[:, None]
+    entry = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+
+    def sweep(k: jax.Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        swept, row, pivots = state  # with its row at hand, the matrix can change in place
+        here = place == k
+        edge = jnp.where(here, -1, row)
+        rest = jnp.where(here[:, None] | here[None], 0, swept)
+        swept = rest - edge[:, None] * (edge * (1 / entry(row, k)))[None]
+        return swept, entry(swept, k + 1), jnp.where(here, row, pivots)
+
+    swept, _, pivots = jax.lax.fori_loop(0, len(matrix), sweep, (matrix, matrix[0], matrix[0]))
+    return -swept, pivots
+
+
+def _by_entries(matrix: Array) -> tuple[Array, Array]:
+    """Eliminate in scalar code, which a GPU fuses into one kernel and keeps in registers."""
+    span, pivots = range(len(matrix)), []
+    lower = {(i, j): matrix[i, j] for i in span for j in range(i + 1)}
+    for k in span:
+        pivots.append(lower[k, k])
+        row = [-1 if j == k else lower[max(j, k), min(j, k)] for j in span]
+        scaled = [entry * (1 / pivots[k]) for entry in row]
+        lower = {(i, j): (0 if k in (i, j) else a) - row[i] * scaled[j] for (i, j), a in lower.items()}
+    return -jnp.array([[lower[max(i, j), min(i, j)] for j in span] for i in span]), jnp.stack(pivots)
+
+
+def _one_by_one(routine: Callable[..., tuple[Array, Array]], *operands: Array) -> Any:
+    """Map a library routine over the batch.
+
+    On a CPU jaxlib would wait for its thread pool from inside that pool, which deadlocks when calls run side
+    by side. So there the problems take turns.
     """
-    width, _, *batch = operands[0].shape
-    size = math.prod(batch)
-    flat = [jnp.moveaxis(a.reshape(*a.shape[: -len(batch)], size), -1, 0) for a in operands]
-    count = -(-size // max(1, _INLINE_WORK // width**3)) if jax.default_backend() == "cpu" else 1
-    if count == 1:
-        found = jax.vmap(library)(*flat)
-    else:
-        index = jnp.arange(count * -(-size // count)).clip(max=size - 1).reshape(count, -1)
-        found = jax.lax.map(lambda members: jax.vmap(library)(*(a[members] for a in flat)), index)
-        found = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:size], found)
-    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1).reshape(*a.shape[1:], *batch), found)
+    count = _problems(*operands)
+    routine = jax.custom_batching.sequential_vmap(routine) if jax.default_backend() == "cpu" else routine
+    return jax.vmap(routine, -1, -1)(*(jnp.broadcast_to(a, (*a.shape[:-1], count)) for a in operands))
 
 
-_cholesky = partial(linalg.cholesky, symmetrize_input=False)
-_triangular = partial(linalg.triangular_solve, left_side=True, lower=True)
+_cholesky = partial(jax.lax.linalg.cholesky, symmetrize_input=False)
+_triangular = partial(jax.lax.linalg.triangular_solve, left_side=True, lower=True)
 
 
 def _solve_one(matrix: Array, right: Array) -> tuple[Array, Array]:
     factor = _cholesky(matrix)
-    return _triangular(factor, _triangular(factor, right), transpose_a=True), diagonal(factor) ** 2
+    return _triangular(factor, _triangular(factor, right), transpose_a=True), factor.diagonal() ** 2
 
 
-def _solve_small(matrix: Array, right: Array) -> tuple[Array, Array]:
-    found, pivots = elimination.invert(matrix)
-    return times(found, right), pivots
+def _root_one(matrix: Array) -> tuple[Array, Array]:
+    factor = _cholesky(matrix)
+    return _triangular(factor, jnp.eye(len(matrix), dtype=matrix.dtype)), factor.diagonal() ** 2
 
 
-def _inverse_root_one(matrix: Array, narrow: bool = False) -> Array:
-    """If `narrow`, in strips of columns that OpenBLAS keeps on the calling thread."""
-    factor, size = _cholesky(matrix), len(matrix)
-    step = (_INLINE_ENTRIES - 1) // size
-    if not (narrow and 4 <= step < size and jax.default_backend() == "cpu"):
-        return _triangular(factor, identity_like(matrix))
-    strips = jnp.eye(size, -(-size // step) * step, dtype=matrix.dtype).reshape(size, -1, step)
-    found = jax.lax.map(partial(_triangular, factor), strips.swapaxes(0, 1))
-    return found.swapaxes(0, 1).reshape(size, -1)[:, :size]
-
-
-def _invert_one(matrix: Array, narrow: bool = False) -> tuple[Array, Array]:
-    root = _inverse_root_one(matrix, narrow)
-    return root.T @ root, diagonal(root) ** -2
-
-
-# matrix⁻¹ · right, and the pivots. The solution means nothing unless they are all positive.
-solve = _routine(_solve_one, _solve_one, _solve_small)
-# The lower-triangular R with RᵀR = matrix⁻¹.
-inverse_root = _routine(_inverse_root_one, partial(_inverse_root_one, narrow=True), None)
-_invert = _routine(_invert_one, partial(_invert_one, narrow=True), elimination.invert)
-
-
-@jax.custom_jvp
-def inverse(matrix: Array) -> Array:
-    found, pivots = _invert(matrix)
-    return jnp.where(jnp.all(pivots > 0, axis=0), found, jnp.nan)
-
-
-@jax.custom_jvp
-def log_determinant(matrix: Array) -> Array:
-    return jnp.log(_invert(matrix)[1]).sum(axis=0)
-
-
-@inverse.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    found, product = inverse(*primals), partial(jnp.einsum, "ij...,jk...->ik...")
-    return found, -product(product(found, tangents[0]), found)
-
-
-@log_determinant.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return log_determinant(*primals), jnp.sum(inverse(*primals) * tangents[0], axis=(0, 1))
-
-
-def restrict(matrix: Array, free: Array) -> Array:
-    """`matrix` with the identity's rows and columns wherever `free` is false."""
-    return jnp.where(free[:, None] & free[None, :], matrix, identity_like(matrix))
-
-
-def restricted_inverse(matrix: Array, free: Array) -> Array:
-    """The inverse of the `free` block, with zeros around it."""
-    return jnp.where(free[:, None] & free[None, :], inverse(restrict(matrix, free)), 0)
+def _invert_one(matrix: Array) -> tuple[Array, Array]:
+    root, pivots = _root_one(matrix)
+    return root.T @ root, pivots

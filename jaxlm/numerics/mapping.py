@@ -1,95 +1,101 @@
-"""Maps a function of one problem over a batch.
+"""Maps a JAX function of one row, or of one problem, over arrays of many.
 
-In a batch every array has a leading axis: of length 1 if the problems share it, else one entry each.
+The function is traced once, whatever the sizes. NumPy arrays then run through its steps in NumPy, and JAX
+arrays in JAX, so the code around it can be written for either.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr
 
-_AXIS = "jaxlm.problems"  # a caller's own `vmap` must not have this name
+from jaxlm.numerics.arrays import Array, namespace
+from jaxlm.numerics.steps import Steps
 
 
-def shared(tree: Any) -> Any:
-    """`tree` as a part that all problems share."""
-    return jax.tree.map(lambda leaf: leaf[None], tree)
+class _Traced(NamedTuple):
+    closed: ClosedJaxpr
+    steps: Steps
+    outputs: Any  # their tree's structure
 
 
-def side_by_side(tree: Any) -> Any:
-    """Inside `per_problem`: all problems' `tree`, with the batch as the last axis of each array.
+def over_rows(function: Callable[..., Any], common: Any, *arguments: Any, **static: Hashable) -> Any:
+    """Return `function(common, *arguments, **static)` for each row, as arrays `(problems, rows)`.
 
-    Arithmetic on short vectors then runs along the batch, and can act on the batch as a whole. `vmap`
-    would move that axis to the front in every loop. With a lone problem this changes nothing.
+    `common` is a tree that all problems share. The arguments are trees of arrays that broadcast to that
+    shape, and of Python numbers, which are traced in. A result has only the axes along which it varies.
     """
-    if not _is_mapped():
-        return tree
-    return jax.tree.map(lambda leaf: jax.lax.all_gather(leaf, _AXIS, axis=jax.numpy.ndim(leaf)), tree)
+    first, structure = jax.tree_util.tree_flatten(common)
+    rest, others = jax.tree_util.tree_flatten(arguments)
+    leaves = [leaf[None] for leaf in first]
+    leaves += [a if type(a) is float or a.ndim == 2 else a.reshape(1, -1) for a in rest]
+    return _mapped(function, (structure, others), leaves, 2, static)
 
 
-def own_part(tree: Any) -> Any:
-    """Undoes `side_by_side`."""
-    return _picked(tree, jax.lax.axis_index(_AXIS)) if _is_mapped() else tree
+def over_problems(function: Callable[..., Any], first: Any, *arguments: Any, **static: Hashable) -> Any:
+    """Return `function(first, *arguments, **static)` for each problem of these batched trees."""
+    (leaves, structure), (rest, others) = map(jax.tree_util.tree_flatten, (first, arguments))
+    return _mapped(function, (structure, others), leaves + rest, 1, static)
 
 
-def _is_mapped() -> bool:
-    try:
-        jax.lax.axis_size(_AXIS)
-    except NameError:
-        return False
-    return True
+def _mapped(function: Any, structures: tuple[Any, Any], leaves: list[Any], axes: int, static: dict) -> Any:
+    kinds = tuple([leaf if type(leaf) is float else (leaf.shape[axes:], leaf.dtype) for leaf in leaves])
+    traced = _trace(function, structures, kinds, tuple(static.items()), jax.enable_x64.value)
+    arrays = [leaf for leaf in leaves if type(leaf) is not float]
+    run = _in_numpy if namespace(*arrays) is np else _in_jax
+    return traced.outputs.unflatten(run(traced, arrays, axes))
 
 
-@jax.custom_batching.custom_vmap
-def _picked(tree: Any, index: jax.Array) -> Any:
-    return jax.tree.map(lambda leaf: leaf[..., index], tree)
+@lru_cache(512)
+def _trace(function: Any, structures: tuple[Any, Any], kinds: tuple, static: tuple, x64: bool) -> _Traced:
+    def of_arrays(*arrays: jax.Array) -> Any:
+        rest, count = iter(arrays), structures[0].num_leaves
+        leaves = [kind if type(kind) is float else next(rest) for kind in kinds]
+        first, arguments = structures[0].unflatten(leaves[:count]), structures[1].unflatten(leaves[count:])
+        return function(first, *arguments, **dict(static))
+
+    examples = [jax.ShapeDtypeStruct(*kind) for kind in kinds if type(kind) is not float]
+    closed, outputs = jax.make_jaxpr(of_arrays, return_shape=True)(*examples)
+    return _Traced(closed, Steps(closed), jax.tree.structure(outputs))
 
 
-@_picked.def_vmap
-def _(size: int, mapped: Any, tree: Any, index: jax.Array) -> tuple[Any, Any]:
-    """Each problem takes its own, so a transpose does for the gather, and cancels against others."""
-    return jax.tree.map(lambda leaf: jax.numpy.moveaxis(leaf, -1, 0), tree), jax.tree.map(
-        lambda _: True, tree
-    )
+def _in_numpy(traced: _Traced, arrays: list[Any], axes: int) -> list[np.ndarray]:
+    if axes == 1:
+        return [a[:, 0] for a in _in_numpy(traced, [a[:, None] for a in arrays], 2)]
+    batch_last = [a if a.ndim == 2 else a.transpose(*range(2, a.ndim), 0, 1) for a in arrays]
+    return [
+        a if a.ndim == 2 else a.transpose(-2, -1, *range(a.ndim - 2))
+        for a in traced.steps.in_numpy(batch_last)
+    ]
 
 
-def per_problem(function: Callable[..., Any], *arguments: Any, out_axes: Any = 0) -> Any:
-    """Call `function` on each problem. Outputs with an axis of `None` come back shared."""
-    leaves, structure = jax.tree.flatten(arguments)
-    axes = [None if leaf.shape[0] == 1 else 0 for leaf in leaves]
-    leaves = [leaf[0] if axis is None else leaf for leaf, axis in zip(leaves, axes, strict=True)]
-
-    def on_leaves(leaves: list[Any]) -> Any:
-        return function(*jax.tree.unflatten(structure, leaves))
-
-    if 0 not in axes:  # one problem traces and compiles faster without `vmap`
-        return shared(on_leaves(leaves))
-    result = jax.vmap(on_leaves, (axes,), out_axes, axis_name=_AXIS)(leaves)
-    return jax.tree.map(
-        lambda axis, part: shared(part) if axis is None else part,
-        out_axes,
-        result,
-        is_leaf=lambda axis: axis is None,
-    )
+@partial(jax.custom_jvp, nondiff_argnums=(0, 2))
+def _in_jax(traced: _Traced, arrays: list[Array], axes: int) -> list[jax.Array]:
+    if not traced.steps.is_scalar:
+        return vmapped(traced.steps.in_jax, axes, arrays)
+    return [a if a.ndim else jnp.reshape(a, (1,) * axes) for a in traced.steps.in_jax(arrays)]  # type: ignore[arg-type]
 
 
-def in_chunks(function: Callable[..., Any], arguments: tuple[Any, ...], size: int, lanes: int) -> Any:
-    """`function` of a batch of `size` problems, `lanes` at a time, in one compiled loop."""
-    count = -(-size // lanes)
-    if count == 1 or lanes == 1:
-        return function(*arguments) if count == 1 else in_chunks(function, arguments, size, 2)
+@_in_jax.defjvp
+def _(traced: _Traced, axes: int, primals: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:
+    """Differentiate the function as it was traced, since its steps have lost any custom derivatives."""
+    whole = partial(vmapped, lambda inputs: jax.extend.core.jaxpr_as_fun(traced.closed)(*inputs), axes)
+    with jax.default_matmul_precision("highest"):
+        values, changes = _in_jax(traced, *primals, axes), jax.jvp(whole, primals, tangents)[1]
+    return values, [
+        change[tuple(map(slice, value.shape))] for value, change in zip(values, changes, strict=True)
+    ]
 
-    def run(first: jax.Array) -> Any:
-        def part(leaf: jax.Array) -> jax.Array:
-            return leaf if len(leaf) == 1 else jax.lax.dynamic_slice_in_dim(leaf, first, lanes)
 
-        return function(*jax.tree.map(part, arguments))
-
-    def joined(parts: jax.Array) -> jax.Array:
-        if parts.shape[1] == 1:  # all problems share it
-            return parts[0]
-        # The last chunk was moved back to end with the batch, so it overlaps the one before.
-        whole = parts[:-1].reshape(-1, *parts.shape[2:])
-        return jax.numpy.concatenate([whole, parts[-1, count * lanes - size :]])
-
-    return jax.tree.map(joined, jax.lax.map(run, lanes * jax.numpy.arange(count)))
+def vmapped(function: Callable[[Any], Any], axes: int, arrays: Sequence[Array]) -> list[jax.Array]:
+    """Map a function of a list of arrays over their leading `axes`, on which an array of length 1 is shared."""
+    if not axes:
+        return function(arrays)
+    mapped = [None if len(a) == 1 else 0 for a in arrays]
+    arrays = [a[0] if axis is None else a for a, axis in zip(arrays, mapped, strict=True)]
+    inner = partial(vmapped, function, axes - 1)
+    return jax.vmap(inner, (mapped,))(arrays) if 0 in mapped else [a[None] for a in inner(arrays)]

@@ -1,8 +1,8 @@
 """Users' functions as traced programs.
 
 A compile cache keyed on a function's identity goes stale when a global that the function reads
-changes. So each call traces afresh: the cache key is the traced program, and the arrays that the
-function captured travel as arguments.
+changes. So each call traces afresh: the cache key is the traced program, and the arrays and numbers
+that the function read travel as arguments.
 """
 
 import inspect
@@ -10,15 +10,20 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 
+from jaxlm.numerics.steps import Steps
+
+_DEEPEST_RULE = 3  # derivatives that are ever taken of a user's function: `solve` under `grad` takes three
+
 
 class _Code:
-    """A jaxpr that compares by content."""
+    """A jaxpr that compares by content. Its inputs are what was captured, and then the argument's leaves."""
 
     def __init__(self, jaxpr: Jaxpr, inputs: Any, outputs: Any) -> None:
         self.jaxpr, self.inputs, self.outputs = jaxpr, inputs, outputs
@@ -31,6 +36,16 @@ class _Code:
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, _Code) and self._key == other._key)
 
+    @cached_property
+    def work(self) -> int:
+        return Steps(ClosedJaxpr(self.jaxpr, [])).work
+
+
+@lru_cache(512)
+def _first_alike(code: _Code) -> _Code:
+    """Return equal code as one object, which later comparisons recognize at once."""
+    return code
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -41,8 +56,15 @@ class Program:
     code: _Code = field(metadata={"static": True})
 
     def __call__(self, argument: Any) -> Any:
-        leaves = self.code.inputs.flatten_up_to(argument)
-        return self.code.outputs.unflatten(jax.core.eval_jaxpr(self.code.jaxpr, self.captured, *leaves))
+        leaves, wanted = (
+            self.code.inputs.flatten_up_to(argument),
+            self.code.jaxpr.invars[len(self.captured) :],
+        )
+        leaves = [
+            np.asarray(a, v.aval.dtype) if type(a) is float else a
+            for a, v in zip(leaves, wanted, strict=True)
+        ]
+        return self.code.outputs.unflatten(jax.core.eval_jaxpr(self.code.jaxpr, (), *self.captured, *leaves))
 
     @property
     def arguments(self) -> list[str]:
@@ -53,19 +75,27 @@ class Program:
     def shapes(self) -> Any:
         return self.code.outputs.unflatten([out.aval for out in self.code.jaxpr.outvars])
 
+    @property
+    def work(self) -> int:
+        """The number of entries that a call computes."""
+        return self.code.work
+
     def without_constant_terms(self, varies: Any) -> "Program":
-        """The program less its additive terms that no input marked in `varies` reaches."""
-        jaxpr, _ = _drop_constants(self.code.jaxpr, jax.tree.leaves(varies))
-        return replace(self, code=_Code(jaxpr, self.code.inputs, self.code.outputs))
+        """Return the program less its additive terms that no input marked in `varies` reaches."""
+        jaxpr, _ = _drop_constants(self.code.jaxpr, [False] * len(self.captured) + jax.tree.leaves(varies))
+        return replace(self, code=_first_alike(_Code(jaxpr, self.code.inputs, self.code.outputs)))
 
 
 def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function inside a `jax.jit`, whose own cache would hide a changed global."""
+    """Return the function inside a `jax.jit`, whose own cache would hide a changed global."""
     return inspect.unwrap(function, stop=lambda f: not isinstance(f, jax.stages.Wrapped))
 
 
-def trace(function: Callable[[Any], Any], example: Any, what: str) -> Program:
-    """Trace `function` at the shapes of `example`. `what` names it in errors."""
+def trace(function: Callable[[Any], Any], example: Any, what: str, numbers_vary: bool = True) -> Program:
+    """Trace `function` at the shapes of `example`. `what` names it in errors.
+
+    If `numbers_vary`, those that it reads are captured, so that it is the same program with other values.
+    """
     try:
         closed, outputs = jax.make_jaxpr(lambda argument: function(argument), return_shape=True)(example)
     except jax.errors.TracerBoolConversionError as error:
@@ -78,15 +108,44 @@ def trace(function: Callable[[Any], Any], example: Any, what: str) -> Program:
             f"{what} passes its arguments to NumPy, SciPy or `math`, which JAX cannot trace. Use "
             "jax.numpy (jnp.exp, jnp.log) and jax.scipy instead."
         ) from error
-    code = _Code(closed.jaxpr, jax.tree.structure(example), jax.tree.structure(outputs))
-    # A copy, so that results computed later still see the values of this call.
-    return Program(tuple(c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts), code)
+    jaxpr, numbers = _opened(closed.jaxpr, numbers_vary)
+    code = _Code(jaxpr, jax.tree.structure(example), jax.tree.structure(outputs))
+    return Program((*map(_kept, closed.consts), *numbers), _first_alike(code))
 
 
-def _content(value: Any, rules: bool = True) -> Hashable:
-    """Everything in a jaxpr, or in one of its parameters, that bears on what it computes.
+def _kept(array: Any) -> Any:
+    """Return a copy on the host, so that results computed later still see the values of this call."""
+    stays = isinstance(array, jax.core.Tracer) or not isinstance(
+        array.dtype, np.dtype
+    )  # as a random key does
+    return array if stays else np.array(array)
 
-    With `rules` that includes custom derivatives, though not those that they call in turn.
+
+def _opened(jaxpr: Jaxpr, numbers_vary: bool) -> tuple[Jaxpr, list[np.ndarray]]:
+    """Return the jaxpr with its constants as inputs, and any floats that vary too, with their values."""
+    variables, numbers = list[Var](), list[np.ndarray]()
+
+    def replaced(atom: Any, primitive: str) -> Any:
+        if not (numbers_vary and isinstance(atom, Literal)) or atom.aval.shape or atom.aval.dtype.kind != "f":
+            return atom
+        value = np.array(atom.val, atom.aval.dtype)
+        if abs(value) in (0, 1, np.inf) or (primitive == "pow" and value in (0.5, 2)):  # these simplify
+            return atom
+        variables.append(Var(atom.aval))
+        numbers.append(value)
+        return variables[-1]
+
+    equations = [
+        e.replace(invars=[replaced(atom, e.primitive.name) for atom in e.invars]) for e in jaxpr.eqns
+    ]
+    inputs = [*jaxpr.constvars, *variables, *jaxpr.invars]
+    return jaxpr.replace(constvars=[], invars=inputs, eqns=equations), numbers
+
+
+def _content(value: Any, rules: int = _DEEPEST_RULE) -> Hashable:
+    """Return everything in a jaxpr, or in one of its parameters, that bears on what it computes.
+
+    That includes custom derivatives, and those that they call in turn, to a depth of so many `rules`.
     """
     if isinstance(value, ClosedJaxpr) and value.jaxpr is not value:
         return _content(value.jaxpr, rules), _content(value.consts)
@@ -111,7 +170,7 @@ def _content(value: Any, rules: bool = True) -> Hashable:
     return value if isinstance(value, Hashable) else id(value)
 
 
-def _settings(equation: Any, rules: bool) -> Hashable:
+def _settings(equation: Any, rules: int) -> Hashable:
     settings = equation.params
     if not equation.primitive.name.startswith("custom_"):
         return tuple((name, _content(value, rules)) for name, value in settings.items())
@@ -119,7 +178,7 @@ def _settings(equation: Any, rules: bool) -> Hashable:
     with suppress(Exception):
         moving = [False] * (len(equation.invars) - settings["num_consts"])
         rule = settings["jvp_jaxpr_fun"].call_wrapped(*moving) if rules else ()
-        return _content(settings["call_jaxpr"], rules), _content(rule, rules=False)
+        return _content(settings["call_jaxpr"], rules), _content(rule, rules - 1)
     return id(equation)
 
 
@@ -149,7 +208,7 @@ def _drop_constants(jaxpr: Jaxpr, varies: list[bool]) -> tuple[Jaxpr, list[bool]
 
 
 def _pass_through(equation: Any, moving: list[bool]) -> tuple[Any, list[bool]]:
-    """The equation without constant terms, and the operands in which it is linear."""
+    """Return the equation without constant terms, and the operands in which it is linear."""
     name = equation.primitive.name
     if name in ("add", "sub") and any(moving) and equation.outvars[0].aval.shape == ():
         operands = [

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import erfc
+from jax.scipy.special import erfc, erfinv
 
 from jaxlm.numerics.logarithm import log, log1p, reciprocal
 
@@ -40,6 +40,16 @@ def log_normal_tails(x: Array) -> tuple[Array, Array]:
     small = log(jnp.where(far, mills, tail)) + jnp.where(far, exponent, 0)
     large = log1p(-jnp.where(far, mills * jnp.exp(exponent), tail))
     return jnp.where(x < 0, small, large), jnp.where(x < 0, large, small)
+
+
+def normal_quantile(p: Array) -> Array:
+    """Return the x at which Φ(x) = p. Newton's steps restore the digits that 2p − 1 loses in a tail."""
+    tail = jnp.where(p < 0.5, p, 1 - p)
+    x = math.sqrt(2) * erfinv(2 * jnp.maximum(tail, jnp.finfo(jnp.result_type(p)).eps) - 1)
+    for _ in range(2):
+        below = log_normal_tails(x)[0]
+        x -= (below - log(tail)) * jnp.exp(below + x * x / 2 + _HALF_LOG_2PI)
+    return jnp.where(p < 0.5, 1, -1) * jnp.where(tail == 0, -jnp.inf, x)
 
 
 def log1m_exp(x: Array) -> Array:

@@ -1,9 +1,20 @@
-"""Value, score and information at a point, for one problem. Nothing here knows how it is maximized."""
+"""Value, score and information at a point, for a batch. Nothing here knows how they are maximized."""
 
-from jaxlm.objectives.base import Box, Evaluation, Objective
-from jaxlm.objectives.firth import Firth
+from jaxlm.objectives.base import Box, Evaluation, Objective, Penalty
 from jaxlm.objectives.freeform import FreeForm
+from jaxlm.objectives.penalties import Jeffreys, Quadratic
 from jaxlm.objectives.regression import Limit, Regression
 from jaxlm.objectives.rows import Rows
 
-__all__ = ["Box", "Evaluation", "Firth", "FreeForm", "Limit", "Objective", "Regression", "Rows"]
+__all__ = [
+    "Box",
+    "Evaluation",
+    "FreeForm",
+    "Jeffreys",
+    "Limit",
+    "Objective",
+    "Penalty",
+    "Quadratic",
+    "Regression",
+    "Rows",
+]

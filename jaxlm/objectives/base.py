@@ -1,15 +1,19 @@
-"""What a solver sees of a model."""
+"""What the engine sees of a model. Arrays are batched, and may be NumPy's or JAX's."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+
+from jaxlm.numerics.arrays import Array
+
+# `total(function, *arguments)` adds up `function(objective, *arguments)` over the rows, wherever they are.
+Total = Callable[..., Any]
 
 
 class Box(NamedTuple):
-    """Bounds on the coefficients. Equal bounds hold one still: fixed, aliased and padded ones alike."""
+    """Bounds on the coefficients. Equal bounds hold one still: fixed and aliased ones alike."""
 
     lower: Any
     upper: Any
@@ -20,11 +24,17 @@ class Box(NamedTuple):
 
     @property
     def is_bounded(self) -> bool:
-        """On the host, whether any coefficient has a bound."""
+        """Whether any coefficient may have a bound. Traced bounds may."""
+        if not isinstance(self.lower, np.ndarray):
+            return True
         return bool(np.count_nonzero(self.lower > -np.inf) or np.count_nonzero(self.upper < np.inf))
 
     def clip(self, coef: Array) -> Array:
-        return jnp.clip(coef, self.lower, self.upper)
+        return coef.clip(self.lower, self.upper)
+
+    def holding(self, columns: np.ndarray, values: float | np.ndarray = 0.0) -> "Box":
+        """Return the box with these coefficients held at `values`."""
+        return Box(*(np.where(columns, values, bound) for bound in self))
 
 
 class Evaluation(NamedTuple):
@@ -39,38 +49,105 @@ class Evaluation(NamedTuple):
     spread: Array
     magnitude: Array  # `spread` if every mean were 0, which sets the level of rounding noise
 
+    def plus(self, value: Array, score: Array, information: Array) -> "Evaluation":
+        """Return the evaluation with a further term in its objective."""
+        return Evaluation(self.value + value, self.score + score, self.information + information, *self[3:])
+
+
+class Penalty(ABC):
+    """A term that is added once to each problem's objective, after the sum over its rows.
+
+    Subclasses are pytrees of batched arrays.
+    """
+
+    in_covariance: ClassVar[bool] = True  # whether its curvature counts in the covariance
+
+    @abstractmethod
+    def terms(self, coef: Array, total: Total) -> tuple[Array, Array, Array]:
+        """Return what it adds at `coef` `(problems, p)`: its value, its gradient, and minus its Hessian."""
+
+    @abstractmethod
+    def rotated(self, transform: np.ndarray) -> Self:
+        """Return the same penalty as a function of z, where coef = transform @ z."""
+
+    def determines(self) -> np.ndarray:
+        """Return which coefficients `(problems, p)` it determines without any row. They are never aliased."""
+        return np.zeros((1, 1), bool)
+
 
 class Objective(ABC):
-    """A log-likelihood to maximize. Subclasses are pytrees of their data."""
+    """The log-likelihoods of a batch of problems. Subclasses are pytrees of their data."""
+
+    penalty: Penalty | None
+    gaps: bool  # whether `guarded` has work to do
 
     @property
     @abstractmethod
     def width(self) -> int:
         """The number of coefficients."""
 
+    @property
     @abstractmethod
-    def evaluate(self, coef: Array) -> Evaluation: ...
+    def length(self) -> int:
+        """The number of rows."""
+
+    @property
+    @abstractmethod
+    def work(self) -> int:
+        """Roughly how many entries one problem's evaluation computes, outside matrix products."""
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is a regression on linear predictors. Only then can its rows be cut apart and padded."""
+        return False
+
+    @property
+    def is_curve(self) -> bool:
+        """Whether it is a regression on a nonlinear mean."""
+        return False
+
+    @property
+    def least_squares(self) -> bool:
+        """Whether it is minus half a sum of squares of linear residuals, without a penalty."""
+        return False
+
+    @abstractmethod
+    def evaluate(self, coef: Array) -> Evaluation:
+        """Return the sums over rows at `coef` `(problems, p)`. They leave out any penalty."""
 
     @abstractmethod
     def loglik_rows(self, coef: Array) -> Array:
-        """The complete log-likelihood of each row, or their sum if that is all there is."""
+        """Return the complete log-likelihood of each row: `(problems, rows)`."""
 
-    def start(self, given: Array, box: Box) -> Array:
-        """A point to start from, which keeps the entries of `given` that are not NaN."""
-        return box.clip(given)
-
-    def stride(self) -> Array | None:
-        """The longest sensible step in each coefficient, if there is one."""
-        return None
-
-    def reported(self, evaluation: Evaluation, coef: Array) -> Array:
-        """The information that the covariance comes from."""
-        return evaluation.information
+    def penalized(self, coef: Array) -> Evaluation:
+        """Return the evaluation with its penalty, of an objective that holds all its rows."""
+        at = self.evaluate(coef)
+        return (
+            at
+            if self.penalty is None
+            else at.plus(*self.penalty.terms(coef, lambda f, *given: f(self, *given)))
+        )
 
     def for_batch(self) -> Self:
-        """The same objective, prepared for many problems at once. Its arrays still have a batch axis."""
+        """Return the same objective, prepared for many problems at once."""
         return self
 
     def guarded(self) -> Self:
-        """The same objective, safe to evaluate whatever is missing."""
+        """Return the same objective, safe to evaluate whatever is missing."""
+        return self
+
+    def keeping(self, rows: np.ndarray) -> Self:
+        """Return the objective without the rows that are false in `rows`."""
+        raise NotImplementedError
+
+    def arrays(self) -> list[Any]:
+        """Return every array that is known to have the rows as its second axis."""
+        return []
+
+    def map_rows(self, function: Callable[[Any], Any]) -> Self:
+        """Apply `function` to each of these arrays."""
+        return self
+
+    def map_numbers(self, function: Callable[[Any], Any]) -> Self:
+        """Apply `function` to those of these arrays that are not level codes."""
         return self

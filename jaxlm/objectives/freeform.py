@@ -5,10 +5,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
+from jaxlm.numerics.arrays import Array
+from jaxlm.numerics.mapping import over_problems
 from jaxlm.numerics.programs import Program
-from jaxlm.objectives.base import Evaluation, Objective
+from jaxlm.objectives.base import Evaluation, Objective, Penalty
 
 
 @jax.tree_util.register_dataclass
@@ -17,29 +19,58 @@ class FreeForm(Objective):
     function: Program  # of (coef, data): one value for each row, or their sum
     data: Any
     size: int = field(metadata={"static": True})
+    count: Array | None = None  # how often each row occurs in a resample
+    penalty: Penalty | None = None
+
+    gaps = False
 
     @property
     def width(self) -> int:
         return self.size
 
     @property
+    def length(self) -> int:
+        return self.function.shapes.size
+
+    @property
+    def work(self) -> int:
+        return self.function.work * (1 + self.size) * min(1 + self.size, 4)
+
+    @property
     def has_rows(self) -> bool:
         return self.function.shapes.ndim > 0
 
-    def loglik_rows(self, coef: Array) -> Array:
-        return self.function((coef, self.data))
-
     def evaluate(self, coef: Array) -> Evaluation:
-        def total(at: Array) -> Array:
-            return self.loglik_rows(at).sum()
+        nobs = np.full(1, self.length, coef.dtype)
+        return Evaluation(*over_problems(_derivatives, self, coef), nobs, nobs, nobs)
 
-        def slope(at: Array) -> tuple[Array, tuple[Array, Array]]:
-            # Few parameters go forwards, which a `where` around a NaN or a `while_loop` cannot upset.
-            value, score = (
-                (total(at), jax.jacfwd(total)(at)) if self.size <= 4 else jax.value_and_grad(total)(at)
-            )
-            return score, (value, score)
+    def loglik_rows(self, coef: Array) -> Array:
+        return over_problems(_rows, self, coef)
 
-        hessian, (value, score) = jax.jacfwd(slope, has_aux=True)(coef)
-        nobs = jnp.asarray(self.function.shapes.size, coef.dtype)
-        return Evaluation(value, score, -hessian, nobs, nobs, nobs)
+    def row_scores(self, coef: Array) -> Array:
+        """Return each row's score: `(problems, rows, p)`."""
+        return over_problems(_row_scores, self, coef)
+
+
+def _rows(model: FreeForm, coef: Array) -> Array:
+    rows = jnp.ravel(model.function((coef, model.data)))
+    return rows if model.count is None else jnp.where(model.count > 0, model.count * rows, 0)
+
+
+def _row_scores(model: FreeForm, coef: Array) -> Array:
+    return jax.jacfwd(_rows, argnums=1)(model, coef)
+
+
+def _derivatives(model: FreeForm, coef: Array) -> tuple[Array, Array, Array]:
+    def total(at: Array) -> Array:
+        return _rows(model, at).sum()
+
+    def slope(at: Array) -> tuple[Array, tuple[Array, Array]]:
+        # Few parameters go forwards, which a `where` around a NaN or a `while_loop` cannot upset.
+        value, score = (
+            (total(at), jax.jacfwd(total)(at)) if model.size <= 4 else jax.value_and_grad(total)(at)
+        )
+        return score, (value, score)
+
+    hessian, (value, score) = jax.jacfwd(slope, has_aux=True)(coef)
+    return value, score, -hessian

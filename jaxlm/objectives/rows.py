@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array
+from jaxlm.numerics.arrays import Array, namespace
 
 
 class Rows(NamedTuple):
+    """Every array is `(problems, rows)`."""
+
     y: Any
     count: Any  # type: ignore[assignment]  # how often each row occurs; 0 leaves it out, as padding does
     weights: Any  # None for 1
@@ -24,29 +24,28 @@ class Rows(NamedTuple):
         return [array for array in given if array is not None]
 
     def map(self, function: Callable[[Any], Any]) -> "Rows":
-        """Apply `function` to every array. Every fit does, and `jax.tree.map` takes thrice as long."""
+        """Apply `function` to every array."""
         weights, *offsets = [None if a is None else function(a) for a in (self.weights, *self.offsets)]
         columns = {name: function(column) for name, column in self.columns.items()}
         return Rows(function(self.y), function(self.count), weights, tuple(offsets), columns)
 
-    def values(self, dispersion: Array | float = 1.0) -> dict[str, Array]:
-        """The arguments of a family's functions, parameters aside."""
-        one = jnp.ones((), self.count.dtype)
-        weights = one if self.weights is None else self.weights
-        return {"y": self.y, "weights": weights, "dispersion": one * dispersion, **self.columns}
+    def values(self) -> dict[str, Any]:
+        """Return the arguments of a family's functions, parameters aside, at a dispersion of 1."""
+        weights = 1.0 if self.weights is None else self.weights
+        return {"y": self.y, "weights": weights, "dispersion": 1.0, **self.columns}
 
     def counted(self, rows: Array | float) -> Array:
-        """Each row's value times its count, and 0 where it is left out, whatever it holds."""
-        return jnp.where(self.usable, self.count * rows, 0)
+        """Return each row's value times its count, and 0 where it is left out, whatever it holds."""
+        return namespace(self.count, rows).where(self.usable, self.count * rows, 0)
 
     def total(self, rows: Array | float) -> Array:
-        return self.counted(rows).sum()
+        return self.counted(rows).sum(axis=1)
 
     def complete(self) -> Any:
-        """Which rows have every input, and some weight. Works on NumPy and JAX arrays, batched or not."""
+        """Return which rows have every input, and some weight."""
         keep = self.usable
-        for leaf in jax.tree.leaves((self.y, self.offsets, self.columns)):
-            keep = keep & (leaf == leaf)
+        for leaf in (self.y, *self.offsets, *self.columns.values()):
+            keep = keep if leaf is None else keep & (leaf == leaf)
         for size in (self.weights, self.columns.get("trials")):
             keep = keep if size is None else keep & (size > 0)
         return keep

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxlm.execution import precise
 from jaxlm.inference import Solution
 from jaxlm.results.origin import Origin
+from jaxlm.runtime import precise
 
 _LARGE = 2**16  # bytes
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxlm.execution import precise
 from jaxlm.results.fit import Fit
 from jaxlm.results.report import Report, Summary, number, statistic
 from jaxlm.results.summaries import title
+from jaxlm.runtime import precise
 
 _LABELS = {"nobs": "Rows", "loglik": "Log-likelihood", "aic": "AIC", "bic": "BIC", "deviance": "Deviance"}
 

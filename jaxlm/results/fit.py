@@ -2,19 +2,31 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
-from jaxlm.execution import precise
 from jaxlm.families import Family
+from jaxlm.fitting import Estimates
+from jaxlm.inference import Solution
+from jaxlm.inputs.problem import Problem
 from jaxlm.results import storage, summaries
 from jaxlm.results.inferences import Inferences
+from jaxlm.results.origin import Origin
 from jaxlm.results.predictions import Predictions
 from jaxlm.results.report import Summary
 from jaxlm.results.tidying import Tidying
+from jaxlm.results.trouble import warn_of
+from jaxlm.runtime import precise
 
 
 class Fit(Tidying, Predictions, Inferences):
     """One fitted model, or a batch of them. A batch puts its axes first in every member."""
+
+    @classmethod
+    def _of(cls, problem: Problem, estimates: Estimates, origin: Origin) -> Self:
+        """Join a problem with its estimates, and warn of any trouble."""
+        solution = Solution.of(problem, estimates)
+        warn_of(solution)
+        return cls(solution, problem.shape, origin)
 
     def summary(self) -> Summary:
         """The coefficient table with the fit's statistics and any trouble; for a batch, a digest."""

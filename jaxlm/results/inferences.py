@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlm.execution import precise
 from jaxlm.inference import Test, diagnostics, distributions, linear_model, profile, ratios, resampling, wald
 from jaxlm.inference.hypotheses import read_hypothesis
-from jaxlm.inputs.solving import warn_of
 from jaxlm.numerics.programs import unwrapped
 from jaxlm.results.base import Base
 from jaxlm.results.hypothesis_tests import TestResult
+from jaxlm.results.trouble import warn_of
+from jaxlm.runtime import precise
 
 
 class Inferences(Base):

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.execution import precise
+from jaxlm.fitting import Status
 from jaxlm.results.base import Base, member
-from jaxlm.solvers import Status
+from jaxlm.runtime import precise
 
 STATUS = np.array([str(status) for status in Status])
 

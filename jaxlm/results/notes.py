@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from jaxlm.fitting import Status
 from jaxlm.inference import Solution
 from jaxlm.results.report import listed, number
-from jaxlm.solvers import Status
 from jaxlm.tables import Encoder
 from jaxlm.tables.text import look_alikes
 

@@ -11,11 +11,11 @@ import cloudpickle
 import jax
 import numpy as np
 
-from jaxlm.execution import precise
-from jaxlm.execution.scope import default_device
 from jaxlm.families import Family, bind, find_family
 from jaxlm.numerics.programs import Program
 from jaxlm.results.base import Base
+from jaxlm.runtime import precise
+from jaxlm.runtime.devices import default_device
 
 _JITTED: Any = type(jax.jit(abs))
 

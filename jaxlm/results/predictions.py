@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.execution import precise
 from jaxlm.inference import forecasts, held_out, observations
 from jaxlm.inference.forecasts import Target
 from jaxlm.inference.prediction import NewRows, predictors, within_range
-from jaxlm.inputs.solving import warn
 from jaxlm.results.base import Base
 from jaxlm.results.members import whole
 from jaxlm.results.new_rows import Reader
+from jaxlm.results.trouble import warn
+from jaxlm.runtime import precise
 from jaxlm.tables.checks import check_choice
 
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxlm.execution.arrays import diagonals
 from jaxlm.inference import Solution
 from jaxlm.inference.refits import reached
-from jaxlm.inference.rowwise import apply_link
+from jaxlm.numerics.batches import diagonals
 from jaxlm.results.base import Base
 from jaxlm.results.members import STATUS
 from jaxlm.results.notes import notes, spellings
@@ -147,7 +146,7 @@ def _constants(solution: Solution) -> Iterator[str]:
     links = solution.options.family.links
     for name, part in zip(list(links)[1:], solution.slices[1:], strict=False):
         if solution.names[part] == (f"{name}~Intercept",):
-            (value,) = apply_link(links[name], solution.estimates.coef[0, part])
+            (value,) = links[name].apply("value", solution.estimates.coef[0, part])
             yield f"{name}: {number(value, 4)}"
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxlm import inference
-from jaxlm.execution import precise
 from jaxlm.results.members import STATUS, Members
+from jaxlm.runtime import precise
 from jaxlm.tables import make_table
 
 _GLANCE = (

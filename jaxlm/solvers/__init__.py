@@ -1,7 +1,9 @@
-"""Maximization of any objective, in pure JAX. Failure is a value here, never an exception."""
+"""Steps towards a maximum, as pure functions of a state. Failure is a value here, never an exception.
 
-from jaxlm.solvers.plans import Outcome, Plan, maximize
-from jaxlm.solvers.status import DRIFTING, RUNNING, Status
-from jaxlm.solvers.stopping import Rules
+Unlike elsewhere, arrays have the problems on their last axis, so that arithmetic runs along the batch.
+"""
 
-__all__ = ["DRIFTING", "RUNNING", "Outcome", "Plan", "Rules", "Status", "maximize"]
+from jaxlm.solvers.newton import Outcome
+from jaxlm.solvers.stopping import Rules, Stop
+
+__all__ = ["Outcome", "Rules", "Stop"]

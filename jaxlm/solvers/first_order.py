@@ -1,5 +1,6 @@
 """optax as the optimizer. Newton's check and covariance follow it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlm.numerics import linalg
-from jaxlm.objectives import Box, Objective
+from jaxlm.objectives import Box, Evaluation
 from jaxlm.solvers.stopping import Rules
 
 
 def descend(
-    objective: Objective, start: Array, box: Box, optimizer: Any, rules: Rules
+    evaluate: Callable[[Array], Evaluation], start: Array, box: Box, optimizer: Any, rules: Rules
 ) -> tuple[Array, Array]:
-    """Where `optimizer` gets to, and in how many steps.
+    """Return where `optimizer` gets to from one problem's `start` `(p,)`, and in how many steps.
 
     It sees the mean loss in coordinates where the curvature at the start is 1, so that one learning
     rate suits data in any units.
@@ -22,12 +23,14 @@ def descend(
     import optax
 
     transform = optax.with_extra_args_support(optax.lbfgs() if optimizer == "lbfgs" else optimizer)
-    first = objective.evaluate(start)
+    first = evaluate(start)
     size = jnp.where(first.spread > 0, first.spread, 1)
-    information = linalg.restrict(first.information / size, ~box.held)
-    diagonal = jnp.abs(linalg.diagonal(information))
-    whitener = linalg.inverse_root(information)
-    rotates = jnp.all(linalg.diagonal(whitener) ** 2 * diagonal < 1e12)
+    information = linalg.restrict(first.information[..., None] / size, ~box.held[:, None])
+    diagonal, whitener = (
+        jnp.abs(linalg.diagonal(information))[:, 0],
+        linalg.inverse_root(information)[0][..., 0],
+    )
+    rotates = jnp.all(whitener.diagonal() ** 2 * diagonal < 1e12)
     rotates &= jnp.all(box.held | (jnp.isinf(box.lower) & jnp.isinf(box.upper)))  # else bounds would tilt
     root = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
     whitener = jnp.where(rotates, whitener, jnp.diag(1 / root))
@@ -41,7 +44,7 @@ def descend(
         return loss_and_slope(z)[0]
 
     def loss_and_slope(z: Array) -> tuple[Array, Array]:
-        at = objective.evaluate(point(z))
+        at = evaluate(point(z))
         slope = -whitener @ jnp.where(box.held, 0, at.score) / size
         slope = jnp.where(((z <= low) & (slope > 0)) | ((z >= high) & (slope < 0)), 0, slope)
         return jnp.where(jnp.isfinite(at.value), (first.value - at.value) / size, jnp.inf), slope

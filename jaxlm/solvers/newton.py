@@ -1,150 +1,188 @@
-"""Damped Newton as two pure functions over a problem's state, with one evaluation per step.
+"""Damped Newton as pure functions of a state, with one evaluation for each step.
 
-`update` takes in the evaluation at `state.trial`; `propose` stops or picks the next trial. A rejected
-step is a change of state, not an inner loop, so any driver can run this and a batch stays in step.
-For a batch, every array has the problems on its last axis.
+`advance` takes in the evaluation at `state.trial`, and stops or picks the next trial. A rejected step is a
+change of state, not an inner loop, so any driver can run this and a batch stays in step.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
 from jaxlm.numerics import linalg
-from jaxlm.numerics.linalg import dot
+from jaxlm.numerics.arrays import Array, choose, namespace, where_needed
+from jaxlm.numerics.linalg import dot, length
 from jaxlm.objectives import Box, Evaluation
-from jaxlm.solvers.status import DRIFTING, RUNNING, Status
-from jaxlm.solvers.stopping import Rules, has_converged, levels
-from jaxlm.solvers.trust_region import damped_step, length
+from jaxlm.solvers.stopping import Levels, Rules, Stop, has_converged, levels
+from jaxlm.solvers.trust_region import damped_step
+
+
+class Room(NamedTuple):
+    """Where steps may go. None is no limit."""
+
+    box: Box | None = None
+    stride: Array | None = None  # the longest sensible step in each coefficient
+
+    def free(self, coef: Array, score: Array) -> Array | None:
+        """Return the coefficients that are neither held nor pressed against a bound, or None for all."""
+        if (box := self.box) is None:
+            return None
+        return ~(((coef <= box.lower) & (score <= 0)) | ((coef >= box.upper) & (score >= 0)) | box.held)
+
+    def moved(self, coef: Array, step: Array) -> Array:
+        """Return where `step` leads, as far as it may go."""
+        point = coef + (step if self.stride is None else step.clip(-self.stride, self.stride))
+        return point if self.box is None else self.box.clip(point)
 
 
 class State(NamedTuple):
     coef: Array  # the best point so far
     at: Evaluation  # its evaluation
+    level: Levels
     trial: Array  # the point to evaluate next
     promised: Array  # the gain that the quadratic model predicts there
-    full: Array  # whether the trial is a whole Newton step; after `update`, one that was accepted
+    full: Array  # whether the trial is a whole Newton step; after `_judge`, one that was accepted
     newton: Array  # that whole step
     decrement: Array
     pivots: Array  # of the information: its size in each direction, whatever the coordinates
     fading: Array  # how many steps in a row have shrunk a pivot
     metric: Array  # the largest root curvature seen in each coefficient, which shapes the trust region
-    radius: Array
+    radius: Array  # NaN until the first evaluation sets it
     steps: Array
-    status: Array
+    stop: Array
 
 
-def init(start: Array, wary: bool = False) -> State:
-    """If `wary`, begin with short steps."""
-    zeros, zero = jnp.zeros_like(start), jnp.zeros((), start.dtype)
-    none = Evaluation(zero - jnp.inf, zeros, jnp.zeros((len(start),) * 2, start.dtype), zero + 1, zero, zero)
-    count = jnp.zeros((), jnp.int32)
+class Outcome(NamedTuple):
+    """How each problem's run ended. Here the problems are on the first axis again."""
+
+    coef: np.ndarray
+    cov: np.ndarray  # the inverse information, with zeros for coefficients that are held or at a bound
+    stop: np.ndarray
+    steps: np.ndarray
+    value: np.ndarray
+    nobs: np.ndarray
+    spread: np.ndarray
+    newton: np.ndarray  # the last Newton step, which points along a drift
+    inflation: np.ndarray  # the largest variance inflation factor: rounding errors grew by as much
+
+    @property
+    def converged(self) -> np.ndarray:
+        return self.stop == Stop.CONVERGED
+
+    @property
+    def drifting(self) -> np.ndarray:
+        return self.stop == Stop.DRIFTING
+
+    @property
+    def failed(self) -> np.ndarray:
+        return self.stop >= Stop.FLAT
+
+
+def init(start: Array) -> State:
+    """Return the state before the first evaluation, which will be at `start` `(p, problems)`."""
+    xp, (width, problems) = namespace(start), start.shape
+    zeros, zero, count = xp.zeros_like(start), xp.zeros(problems, start.dtype), xp.zeros(problems, np.int32)
+    unknown = zero + np.nan
+    information = xp.broadcast_to(zero, (width, width, problems))
     return State(
         coef=start,
-        at=none,
+        at=Evaluation(zero - np.inf, zeros, information, zero, unknown, zero),
+        level=Levels(unknown, unknown, unknown, unknown),
         trial=start,
         promised=zero,
-        full=jnp.ones((), bool),
+        full=count == 0,
         newton=zeros,
-        decrement=zero + jnp.finfo(start.dtype).max,
+        decrement=zero + np.finfo(start.dtype).max,
         pivots=zeros,
         fading=count,
         metric=zeros,
-        radius=zero + (jnp.nan if wary else jnp.inf),
+        radius=unknown,
         steps=count,
-        status=count + RUNNING,
+        stop=count + Stop.RUNNING,
     )
 
 
-def choose(condition: Array, this: Any, that: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), this, that)
+def advance(state: State, at_trial: Evaluation, room: Room, rules: Rules) -> State:
+    """Take one step, for problems that are all running."""
+    return _propose(_judge(state, at_trial), room, rules)
 
 
-def movable(coef: Array, score: Array, box: Box) -> Array:
-    """The coefficients that are neither held nor pressed against a bound."""
-    return ~(((coef <= box.lower) & (score <= 0)) | ((coef >= box.upper) & (score >= 0)) | box.held)
-
-
-def update(state: State, found: Evaluation, rules: Rules) -> State:
-    step, level = state.trial - state.coef, levels(state.at, state.coef, rules)
-    gain, promised, slope = found.value - state.at.value, state.promised, dot(state.at.score, step)
-    finite = jnp.isfinite(found.value + jnp.sum(found.score + linalg.diagonal(found.information), axis=0))
-    first = state.steps == 0
+def _judge(state: State, new: Evaluation) -> State:
+    """Accept or reject the trial, and resize the trust region."""
+    xp, level, promised = namespace(state.coef), state.level, state.promised
+    step, gain = state.trial - state.coef, new.value - state.at.value
+    slope = dot(state.at.score, step)
+    finite = xp.isfinite(new.value + (new.score + linalg.diagonal(new.information)).sum(axis=0))
     # Near the top, values drown in rounding. The slope along the step does not.
     drowned = (promised <= level.noise) & (gain >= -level.noise)
-    faint = promised <= jnp.finfo(step.dtype).eps ** 0.75 * level.unit  # then even the slope is noisy
-    levelled = jnp.abs(dot(found.score, step)) <= jnp.where(faint, 10, 0.1) * slope
+    faint = promised <= np.finfo(step.dtype).eps ** 0.75 * level.unit  # then even the slope is noisy
+    levelled = abs(dot(new.score, step)) <= xp.where(faint, 10 * slope, 0.1 * slope)
+    first = state.at.value == -np.inf
     trusted = first | drowned | (state.full & levelled & (promised <= level.unit) & (gain >= -level.unit))
     accept = finite & (trusted | ((promised > 0) & (gain > 1e-4 * promised)))
 
-    size, ratio = length(state.metric * step), jnp.where(trusted, 1, gain / promised)
-    grown = jnp.where(ratio > 0.75, jnp.maximum(state.radius, 2 * size), state.radius)
+    size, ratio = length(state.metric * step), xp.where(trusted, 1, gain / promised)
+    grown = xp.where(ratio > 0.75, xp.maximum(state.radius, 2 * size), state.radius)
     # Shrink to the top of the parabola that has the first slope and both values.
-    shrunk = size * jnp.where(finite & (slope > 0), jnp.clip(slope / (2 * (slope - gain)), 0.1, 0.5), 0.1)
-    return state._replace(
-        coef=jnp.where(accept, state.trial, state.coef),
-        at=choose(accept, found, state.at),
-        full=state.full & accept,
-        radius=jnp.where(accept & (ratio > 0.25), grown, shrunk),
-        steps=state.steps + 1,
+    shrunk = size * xp.where(finite & (slope > 0), (slope / (2 * (slope - gain))).clip(0.1, 0.5), 0.1)
+    coef, at = choose(accept, (state.trial, new), (state.coef, state.at._replace(nobs=new.nobs)))
+    radius = xp.where(accept & (ratio > 0.25), grown, shrunk)
+    return state._replace(coef=coef, at=at, full=state.full & accept, radius=radius, steps=state.steps + 1)
+
+
+def _propose(state: State, room: Room, rules: Rules) -> State:
+    """Pick the next trial, and tell whether to stop instead."""
+    coef, at = state.coef, state.at
+    xp, eps, free = namespace(coef), np.finfo(coef.dtype).eps, room.free(coef, at.score)
+    roots = xp.sqrt(abs(linalg.diagonal(at.information)))
+    level, metric = levels(at, roots * coef, rules), xp.maximum(state.metric, roots)
+    score, information, scale = (
+        at.score,
+        linalg.restrict(at.information, free),
+        xp.where(metric > 0, metric, 1),
     )
-
-
-def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State:
-    coef, at, level = state.coef, state.at, levels(state.at, state.coef, rules)
-    eps = jnp.finfo(coef.dtype).eps
-    free = movable(coef, at.score, box)
-    score, information = jnp.where(free, at.score, 0), linalg.restrict(at.information, free)
-    (newton, pivots), diagonal = linalg.solve(information, score), jnp.abs(linalg.diagonal(information))
-    definite = jnp.all(pivots > 16 * eps * diagonal, axis=0)
-    decrement = dot(score, newton)
-
-    metric = jnp.maximum(state.metric, jnp.sqrt(jnp.abs(linalg.diagonal(at.information))))
-    scale = jnp.where(free & (metric > 0), metric, 1)
-    steepness, extent = length(score / scale), length(jnp.where(free, scale * coef, 0))
-    radius = jnp.where(
-        jnp.isnan(state.radius), jnp.where(extent > 0, rules.reach * extent, jnp.inf), state.radius
-    )
-    radius = jnp.where(jnp.isinf(radius) & ~definite, steepness, radius)
-    fits = definite & (length(scale * newton) <= 1.1 * radius)
-    running = (state.status == RUNNING) & jnp.isfinite(at.value)
-
-    def limited(step: Array) -> Array:
-        return box.clip(coef + (step if stride is None else jnp.clip(step, -stride, stride)))
-
-    def shortened() -> tuple[Array, Array]:
-        information = linalg.restrict(at.information, free)
-        trial = limited(
-            jnp.where(fits, newton, damped_step(information, score, scale, radius, running & ~fits))
+    position = scale * coef
+    if free is not None:
+        score, position, scale = (
+            xp.where(free, score, 0),
+            xp.where(free, position, 0),
+            xp.where(free, scale, 1),
         )
-        step = trial - coef
-        return trial, jnp.where(full, decrement / 2, dot(step, score - linalg.times(information, step) / 2))
+    newton, pivots = linalg.solve(information, score)
+    weakest = (pivots / abs(linalg.diagonal(information))).min(axis=0)
+    definite, decrement = weakest > 16 * eps, dot(score, newton)
 
-    trial = limited(newton)
-    full = fits & jnp.all(trial == coef + newton, axis=0)
-    needed = jnp.any(running & ~full)  # seldom, and then the whole batch skips the work
-    trial, promised = jax.lax.cond(needed, shortened, lambda: (trial, decrement / 2))
+    steepness, extent = length(score / scale), length(position)
+    radius = xp.where(
+        xp.isnan(state.radius), xp.where(extent > 0, rules.reach * extent, np.inf), state.radius
+    )
+    radius = xp.where(xp.isinf(radius) & ~definite, steepness, radius)
+    fits, alive = definite & (length(scale * newton) <= 1.1 * radius), xp.isfinite(at.value)
+    step = where_needed(alive & ~fits, damped_step, (information, score, scale, radius), newton)
+    trial = room.moved(coef, step)
+    full = fits & (trial == coef + newton).all(axis=0)
+    promised = where_needed(~full, _predicted_gain, (information, score, trial - coef), decrement / 2)
 
     ratios = pivots / state.pivots
-    fading = jnp.where(state.full, jnp.where(ratios.min(axis=0) < 0.6, state.fading + 1, 0), state.fading)
-    change = jnp.abs(ratios - 1).max(axis=0)
-    converged = definite & state.full & has_converged(decrement, state.decrement, change, level, rules)
-    status = jnp.full((), RUNNING, jnp.int32)
-    for condition, outcome in (  # the last that holds decides
-        (state.steps >= rules.max_iter, Status.NOT_CONVERGED),
-        (~full & ~(radius > eps * (extent + jnp.sqrt(level.unit))), Status.NOT_CONVERGED),
-        (~definite & (steepness**2 <= level.enough), Status.NOT_IDENTIFIED),
-        (definite & state.full & (fading >= 3) & (decrement <= rules.drift * level.unit), DRIFTING),
-        (converged, Status.CONVERGED),
-        ((rules.fragile > 0) & ~jnp.all(pivots > rules.fragile * diagonal, axis=0), Status.NOT_IDENTIFIED),
-        (~jnp.isfinite(at.value), Status.NOT_CONVERGED),
+    least, most = ratios.min(axis=0), ratios.max(axis=0)
+    fading = xp.where(state.full, (state.fading + 1) * (least < 0.6), state.fading)
+    sound, change = definite & state.full, xp.maximum(most - 1, 1 - least)
+    stop = state.stop
+    for condition, reason in (  # the last that holds decides
+        (state.steps >= rules.max_iter, Stop.STALLED),
+        (~(full | (radius > eps * (extent + xp.sqrt(level.unit)))), Stop.STALLED),
+        (~definite & (steepness**2 <= level.enough), Stop.FLAT),
+        (sound & (fading >= 3) & (decrement <= rules.drift * level.unit), Stop.DRIFTING),
+        (sound & has_converged(decrement, state.decrement, change, level, rules), Stop.CONVERGED),
+        (~(weakest > rules.fragile) & (rules.fragile > 0), Stop.FLAT),
+        (~alive, Stop.STALLED),
     ):
-        status = jnp.where(condition, int(outcome), status)
-    newton = jnp.where(definite, newton, state.newton)
+        stop = xp.where(condition, reason, stop)
+    newton = choose(definite, newton, state.newton)
     return State(
         coef,
         at,
+        level,
         trial,
         promised,
         full,
@@ -155,11 +193,38 @@ def propose(state: State, box: Box, stride: Array | None, rules: Rules) -> State
         metric,
         radius,
         state.steps,
-        status,
+        stop,
     )
 
 
-@jax.jit  # traced once for all shapes of the data
-def advance(state: State, found: Evaluation, box: Box, stride: Array | None, rules: Rules) -> State:
-    """One step. A problem that has stopped stays as it is, however long its neighbours take."""
-    return choose(state.status == RUNNING, propose(update(state, found, rules), box, stride, rules), state)
+def _predicted_gain(information: Array, score: Array, step: Array) -> Array:
+    return dot(step, score - linalg.times(information, step) / 2)
+
+
+def conclude(state: State, room: Room) -> Outcome:
+    """Return the outcome of problems that have stopped. Those that converged take their last step."""
+    xp, at = namespace(state.coef), state.at
+    cov = linalg.inverse(at.information, room.free(state.coef, at.score))
+    coef = xp.where(state.stop == Stop.CONVERGED, Room(room.box).moved(state.coef, state.newton), state.coef)
+    inflation = (linalg.diagonal(cov) * linalg.diagonal(at.information)).max(axis=0)
+    return Outcome(
+        coef.T, cov.T, state.stop, state.steps, at.value, at.nobs, at.spread, state.newton.T, inflation
+    )
+
+
+def least_squares(evaluate: Callable[[Array], Evaluation], start: Array, free: Array | None) -> Outcome:
+    """Minimize a sum of squares: one step reaches the minimum, and a second checks and refines it."""
+    at = evaluate(start)
+    xp = namespace(at.score)
+    cov = linalg.inverse(at.information, free)  # which the problems may share
+    inflation = (linalg.diagonal(cov) * linalg.diagonal(at.information)).max(axis=0)
+    coef = start + linalg.times(cov, at.score)
+    at = evaluate(coef)
+    step = linalg.times(cov, at.score)
+    left = at.spread - dot(step, at.score)
+    stop = xp.where(xp.isfinite(left + inflation), Stop.CONVERGED, Stop.FLAT).astype(np.int32)
+    spread = xp.maximum(left, 0)
+    nobs, inflation, _ = xp.broadcast_arrays(at.nobs, inflation, spread)
+    return Outcome(
+        (coef + step).T, cov.T, stop, xp.ones_like(stop), -spread / 2, nobs, spread, step.T, inflation
+    )

@@ -1,40 +1,43 @@
 """When a point counts as a maximum. Every test is free of the columns' units and origins."""
 
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxlm.numerics.linalg import diagonal, dot
+from jaxlm.numerics.arrays import Array, namespace
+from jaxlm.numerics.linalg import dot
 from jaxlm.objectives import Evaluation
 
 
+class Stop:
+    """Why a run ended. What that means for the fit is not the solver's to say."""
+
+    RUNNING = 0
+    CONVERGED = 1
+    DRIFTING = 2  # the curvature keeps fading while the likelihood levels off: the maximum may be at infinity
+    FLAT = 3  # the score vanishes, or a pivot is too weak, where the information is not definite
+    STALLED = 4  # out of iterations, without a step that gains, or without a finite start
+
+
 class Rules(NamedTuple):
-    """Arrays, so that changing them never recompiles."""
-
-    max_iter: Any
-    tol: Any  # on the Newton decrement, in units of log-likelihood
-    drift: Any  # the decrement below which fading curvature ends the run
-    fragile: Any  # if positive, give up when a pivot is below this share of its diagonal entry
-    stragglers: Any  # the share of a batch that may be left running
-    reach: Any  # a wary run's first step, as a multiple of the start's own size
-    rigour: Any  # the power of `tol` that bounds the covariance's relative error
-
-    @classmethod
-    @cache
-    def of(cls, max_iter: int, tol: float | None, dtype: Any = np.float64) -> "Rules":
-        tol = float(np.finfo(dtype).eps) ** 0.8 if tol is None else tol
-        return cls(np.int32(max_iter), *np.array([tol, 1e-2, 0, 0, 4, 0.725], dtype))
+    max_iter: int
+    tol: float  # on the Newton decrement, in units of log-likelihood
+    drift: float = 1e-2  # the decrement below which fading curvature ends the run
+    fragile: float = 0.0  # give up when a pivot is below this share of its diagonal entry
+    reach: float = np.inf  # the longest first step, as a multiple of the start's own size
+    rigour: float = 0.725  # the power of `tol` that bounds the covariance's relative error
 
     def strict(self) -> "Rules":
-        """Rules for a lone problem, whose rows can be added up by several routes that should agree."""
-        return self._replace(rigour=np.float64(0.875))
+        """Return rules for a lone problem, whose rows can be added up by several routes that should agree."""
+        return self._replace(rigour=0.875)
 
     def patient(self) -> "Rules":
-        """Rules that follow a drifting problem for as long as it gains anything."""
+        """Return rules that follow a drifting problem for as long as it gains anything."""
         return self._replace(drift=self.tol * 100)
+
+    def rough(self, tol: float, max_iter: int) -> "Rules":
+        """Return rules for a run that need only come near the maximum."""
+        return self._replace(tol=max(self.tol, tol), max_iter=min(self.max_iter, max_iter))
 
 
 class Levels(NamedTuple):
@@ -46,13 +49,14 @@ class Levels(NamedTuple):
     enough: Array  # the decrement that is left at convergence
 
 
-def levels(at: Evaluation, coef: Array, rules: Rules) -> Levels:
-    eps = jnp.finfo(coef.dtype).eps
+def levels(at: Evaluation, extent: Array, rules: Rules) -> Levels:
+    """Return the levels at a point whose coefficients, each times its root curvature, are `extent`."""
+    xp, eps = namespace(extent), float(np.finfo(extent.dtype).eps)
     unit = at.spread / at.nobs
-    rounding = (8 * eps) ** 2 * (at.magnitude + dot(jnp.abs(diagonal(at.information)) * coef, coef))
-    noise = 1e3 * eps * (jnp.abs(at.value) + unit) + rounding + jnp.sqrt(unit) * jnp.sqrt(rounding)
+    rounding = (8 * eps) ** 2 * (at.magnitude + dot(extent, extent))
+    noise = 1e3 * eps * (abs(at.value) + unit) + rounding + xp.sqrt(unit) * xp.sqrt(rounding)
     # With many rows the same accuracy in η is a larger decrement.
-    return Levels(unit, rounding, noise, rules.tol * unit * jnp.maximum(1, at.nobs / 1000) + rounding)
+    return Levels(unit, rounding, noise, rules.tol * unit * xp.maximum(1, at.nobs / 1000) + rounding)
 
 
 def has_converged(decrement: Array, before: Array, change: Array, level: Levels, rules: Rules) -> Array:

@@ -8,8 +8,6 @@ from helpers import assert_same, design, draw, troubled
 from numpy.testing import assert_allclose
 
 import jaxlm
-from jaxlm.execution import chunks
-from jaxlm.execution.packing import Packed
 from jaxlm.inputs import arrays
 from jaxlm.numerics import linalg
 
@@ -18,11 +16,10 @@ from jaxlm.numerics import linalg
 def on_device(monkeypatch):
     def keep(*given):
         if jax.default_backend() == "cpu":
-            convert, pack = arrays.as_numbers, Packed.of
+            convert = arrays.as_numbers
             monkeypatch.setattr(
                 arrays, "as_numbers", lambda a, what: a if isinstance(a, jax.Array) else convert(a, what)
             )
-            monkeypatch.setattr(Packed, "of", lambda inputs, groups, widens: pack(inputs, groups, False))
         with jax.enable_x64(True):
             return [jnp.asarray(array) for array in given]
 
@@ -30,8 +27,8 @@ def on_device(monkeypatch):
 
 
 @pytest.mark.parametrize("layout", ["shared", "stacked", "tall"])
-def test_device_arrays_give_the_same_fit(rng, monkeypatch, on_device, layout):
-    monkeypatch.setattr(chunks, "_CPU_BLOCK", 2**12)
+def test_device_arrays_give_the_same_fit(rng, cpu_sizes, on_device, layout):
+    cpu_sizes(block=2**12)
     X = design(rng, 5000 if layout == "tall" else 50, batch=(20,) * (layout == "stacked"))
     X[..., 1] = np.arange(X.shape[-2]) < 5
     X[..., 2] += 1e6 * (layout == "shared")
@@ -56,16 +53,24 @@ def test_narrow_counts_on_a_device_are_checked(rng, on_device):
         jaxlm.fit_arrays(*on_device(X, y), family="poisson")
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-@pytest.mark.parametrize("width", [1, 5, 24])
+@pytest.mark.parametrize("backend", ["numpy", "cpu", "gpu"])
+@pytest.mark.parametrize("width", [1, 5, 12, 13, 24, 25])
 def test_batched_algebra_agrees_with_numpy(rng, monkeypatch, x64, backend, width):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    root, right = rng.normal(size=(2, 9, 40, width)), rng.normal(size=(2, 9, width))
+    root, right = rng.normal(size=(9, 40, width)), rng.normal(size=(9, width))
     matrix = root.mT @ root
-    solution, pivots = jax.jit(jax.vmap(jax.vmap(linalg.solve)))(matrix, right)
-    assert_allclose(solution, np.linalg.solve(matrix, right[..., None])[..., 0], rtol=1e-10)
-    assert_allclose(pivots, np.linalg.cholesky(matrix).diagonal(0, -2, -1) ** 2, rtol=1e-12)
-    assert_allclose(jax.jit(linalg.inverse)(matrix.T).T, np.linalg.inv(matrix), rtol=1e-9)
+    given = np.r_[matrix, -matrix[:1]].T, np.r_[right, right[:1]].T  # the last is not definite
+
+    def compute(matrix, right):
+        return *linalg.solve(matrix, right), linalg.inverse(matrix), linalg.inverse_root(matrix)[0]
+
+    with np.errstate(invalid="ignore"):
+        solution, pivots, inverse, factor = (compute if backend == "numpy" else jax.jit(compute))(*given)
+    assert_allclose(solution.T[:9], np.linalg.solve(matrix, right[..., None])[..., 0], rtol=1e-9)
+    assert_allclose(pivots.T[:9], np.linalg.cholesky(matrix).diagonal(0, -2, -1) ** 2, rtol=1e-12)
+    assert_allclose(inverse.T[:9], np.linalg.inv(matrix), rtol=1e-8)
+    assert_allclose((factor.T @ factor.T.mT)[:9], np.linalg.inv(matrix), rtol=1e-8)
+    assert np.isnan(inverse[..., 9]).all() and not (pivots[:, 9] > 0).all()
 
 
 def test_a_wide_batch_in_several_chunks(rng):

@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 
 import jaxlm
 from jaxlm.designs import Coded
-from jaxlm.execution import chunks, driving
 from jaxlm.inputs import frames
+from jaxlm.runtime import Batch
 
 TROUBLES = ["none", "sorted", "rare level", "aliased", "separated", "weights", "missing", "timestamps", "all"]
 
@@ -23,7 +23,7 @@ def spy(monkeypatch, module, name):
 
 @pytest.mark.parametrize("trouble", TROUBLES)
 @pytest.mark.parametrize(("family", "n", "p"), [("poisson", 13_001, 16), ("gaussian", 3001, 4)])
-def test_row_blocks_with_a_sampled_start(rng, monkeypatch, family, n, p, trouble):
+def test_row_blocks_with_a_sampled_start(rng, monkeypatch, cpu_sizes, family, n, p, trouble):
     X, w = design(rng, n, p), np.ones(n)
     y = draw(rng, family, X / 2)
     if trouble in ("sorted", "all"):
@@ -40,12 +40,13 @@ def test_row_blocks_with_a_sampled_start(rng, monkeypatch, family, n, p, trouble
     if trouble in ("missing", "all"):
         y[::7], X[: n // 5, 2] = np.nan, np.nan
     with troubled():
-        monkeypatch.setattr(chunks, "_CPU_BLOCK", 2**30)
+        cpu_sizes(block=2**30)
         plain = jaxlm.fit_arrays(X, y, family=family, weights=w)
-        monkeypatch.setattr(chunks, "_CPU_BLOCK", 2**12)
-        taken = spy(monkeypatch, driving, "_in_blocks")
+        cpu_sizes(block=2**12)
+        taken, cut = spy(monkeypatch, Batch, "sample"), spy(monkeypatch, Batch, "chunks")
         assert_same(jaxlm.fit_arrays(X, y, family=family, weights=w), plain)
-    assert taken
+    assert any(len(chunks[0].parts) > 1 for chunks in cut)
+    assert taken or family == "gaussian"  # least squares needs no start
 
 
 @pytest.mark.parametrize("trouble", [*TROUBLES, "empty cell", "zero baseline"])
@@ -96,15 +97,3 @@ def test_a_screen_equals_one_fit_for_each_candidate(rng, family, controls):
         singles = [jaxlm.fit_arrays(np.c_[X, one], y, family=family, weights=w) for one in candidates]
     assert_array_equal(np.isnan(fit.coef[:, -1]), [0, 0, 1, 1, family == "gaussian", 0, 0, 0])
     assert_same(fit, singles, rtol=1e-6)
-
-
-def test_long_blocks_in_pieces(rng, monkeypatch):
-    X = design(rng, 30_001, 3)
-    y = draw(rng, "poisson", X)
-    y[::9] = np.nan
-    plain = jaxlm.fit_arrays(X, y, family="poisson")
-    monkeypatch.setattr(chunks, "_CPU_BLOCK", 2**12)
-    monkeypatch.setattr(chunks, "_CPU_PIECE", 2**9)
-    pieces = spy(monkeypatch, chunks, "piece_rows")
-    assert_same(jaxlm.fit_arrays(X, y, family="poisson"), plain, rtol=1e-10)
-    assert set(pieces) == {128}

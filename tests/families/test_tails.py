@@ -3,13 +3,15 @@
 from itertools import product
 
 import jax
+import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxlm.families import bind, find_family
+from jaxlm.families import Likelihood, bind, find_family
 from jaxlm.families.links import find_link
+from jaxlm.numerics.mapping import over_rows
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -80,12 +82,13 @@ GRIDS = {
 
 
 @pytest.mark.parametrize("exact", GRIDS, ids=lambda exact: exact.__name__)
-def test_loglik_matches_mpmath(exact):
+@pytest.mark.parametrize("library", [np, jnp], ids=["numpy", "jax"])
+def test_loglik_matches_mpmath(exact, library):
     points = np.array(list(product(*GRIDS[exact])), float)
     columns = {"trials": 7.0} if exact is binomial else {}
     likelihood = bind(find_family(exact.__name__), list(columns), np.float64)
-    values = {"y": points[:, 0], "weights": 1.0, "dispersion": 0.25, **columns}
-    found = jax.jit(likelihood.loglik)(values, list(points.T[1:]))
+    values = {"y": library.asarray(points[:, 0]), "weights": 1.0, "dispersion": 0.25, **columns}
+    found = over_rows(Likelihood.loglik, likelihood, values, list(points.T[1:]))[0]
     expected = np.array([float(exact(*map(mp.mpf, point))) for point in points])
     rounding = 1e-13 * (1 + points[:, 0] * (GRIDS[exact][0] is COUNTS) * 100)  # of log y!
     wrong = ~(np.abs(found - expected) <= 1e-9 * np.abs(expected) + rounding)

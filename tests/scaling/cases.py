@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
 
 import jaxlm
-from jaxlm.execution.parcels import Parcel
+from jaxlm.runtime import compiler
 
 rng = np.random.default_rng(0)
 X = np.c_[np.ones(4000), rng.normal(size=(4000, 2))]
@@ -50,13 +50,13 @@ def check_shards(mesh):
 
 def devices():
     jax.config.update("jax_num_cpu_devices", 4)
-    mesh, used, on_host = Mesh(jax.devices(), ("data",)), set(), Parcel.on_host
+    mesh, used, run = Mesh(jax.devices(), ("data",)), set(), compiler.run
 
-    def noted(parcel):
-        used.update(*(leaf.devices() for leaf in jax.tree.leaves(parcel)))
-        return on_host(parcel)
+    def noted(call, data, *arguments):
+        used.update(*(leaf.devices() for leaf in jax.tree.leaves(data)))
+        return run(call, data, *arguments)
 
-    Parcel.on_host = noted
+    compiler.run = noted
     for design, response in (X[:50], Y[:39]), (X[:3999], y[:3999]):  # sizes that do not divide
         used.clear()
         found = jaxlm.fit_arrays(design, response, mesh=mesh, **POISSON)

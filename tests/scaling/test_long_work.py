@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxlm
-from jaxlm.execution import progress
-from jaxlm.execution.packing import Packed
+from jaxlm.runtime import progress
+from jaxlm.runtime.chunks import Part
 
 X = np.c_[np.ones(512), np.linspace(-1, 1, 512)]
 
@@ -56,15 +56,15 @@ def test_when_a_bar_appears(stream, delay, wanted, shown, mapped, monkeypatch):
 
 
 def test_an_interrupt_leaves_the_rest_undone(mapped, monkeypatch):
-    cut, chunks = Packed.cut, []
+    cut, chunks = Part.cut, []
 
-    def interrupted(self, chunk):
-        chunks.append(len(chunk.index))
+    def interrupted(self, objective):
+        chunks.append(len(self.problems))
         if len(chunks) == 2:
             raise KeyboardInterrupt
-        return cut(self, chunk)
+        return cut(self, objective)
 
-    monkeypatch.setattr(Packed, "cut", interrupted)
+    monkeypatch.setattr(Part, "cut", interrupted)
     with pytest.raises(KeyboardInterrupt):
         jaxlm.fit_arrays(X, mapped)
     assert sum(chunks) < len(mapped) / 2

@@ -1,0 +1,142 @@
+"""The one loop: evaluate the running problems, take a Newton step for all, and retire those that have stopped.
+
+Only the evaluation depends on the likelihood, and only it is ever compiled.
+"""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlm.fitting import starts
+from jaxlm.numerics.arrays import Array, namespace, take_last
+from jaxlm.numerics.batches import as_slice, take
+from jaxlm.objectives import Box, Evaluation, Objective
+from jaxlm.runtime import Batch, Chunk
+from jaxlm.solvers import Outcome, Rules, Stop, newton
+from jaxlm.solvers.newton import Room, State
+
+_STRAGGLERS = 1 / 16  # the share of a chunk that is left for a later round, with those of the other chunks
+
+
+class Run(NamedTuple):
+    """One run of Newton's method. Arrays are batched."""
+
+    start: Array  # NaN leaves an entry to `starts`
+    box: Box
+    rules: Rules
+    information: str = "observed"  # as in `Regression.evaluate`
+    curvature: Array | None = None  # an average row's information, in place of that which is not computed
+    steps: Array | None = None  # taken before it
+    radius: Array | None = None  # of the first trust region
+
+
+class Climber:
+    """A run on one chunk. Here the problems are on the last axis, as the solver wants them."""
+
+    def __init__(self, run: Run, model: Objective, chunk: Chunk) -> None:
+        self.run, self.model, self.chunk = run, model, chunk
+        self.box, self._penalty, self._curvature = self._own((run.box, model.penalty, run.curvature))
+
+    def _own(self, tree: Any) -> Any:
+        return take(tree, as_slice(self.chunk.index))
+
+    def evaluate(self, coef: Array, among: np.ndarray | None = None) -> Evaluation:
+        """Return the objective at `coef` `(p, problems)`, for all the chunk's problems or those `among` them."""
+        total, (penalty, curvature) = partial(self.chunk.total, among=among), (self._penalty, self._curvature)
+        if among is not None:
+            penalty, curvature = take((penalty, curvature), among)
+        how = {} if self.run.information == "observed" else {"information": self.run.information}
+        at = total(type(self.model).evaluate, coef.T, repeated=True, **how)
+        if curvature is not None:
+            at = at._replace(information=curvature * at.nobs[:, None, None])
+        if penalty is not None:
+            at = at.plus(*penalty.terms(coef.T, total))
+        return Evaluation(*[part.T for part in at])
+
+    def start(self) -> Array:
+        given = self._own(self.run.start)
+        given = namespace(given).broadcast_to(given, (self.chunk.size, self.model.width))
+        point = starts.completed(
+            self.model, self.chunk.total, lambda at: self.evaluate(at.T).value, given, self.box
+        )
+        return point.T.copy()
+
+    def state(self) -> State:
+        state, (steps, radius) = newton.init(self.start()), self._own((self.run.steps, self.run.radius))
+        state = state if steps is None else state._replace(steps=state.steps + steps)
+        return state if radius is None else state._replace(radius=state.promised + radius)
+
+    def room(self) -> Room:
+        stride = starts.stride(self.model, self.chunk.total)
+        box = Box(self.box.lower.T, self.box.upper.T) if self.box.is_bounded else None
+        return Room(box, None if stride is None else stride.T)
+
+    def advance(self, state: State, room: Room, among: np.ndarray | None = None) -> State:
+        at = self.evaluate(state.trial, among)
+        xp, size = namespace(at.value), len(state.steps)
+        at = Evaluation(
+            *[a if a.shape[-1] == size else xp.broadcast_to(a, (*a.shape[:-1], size)) for a in at]
+        )
+        return newton.advance(state, at, room, self.run.rules)
+
+
+Drive = Callable[[Any, Run], Outcome]
+
+
+def drive(batch: Batch, run: Run) -> Outcome:
+    """Run Newton's method on the host until every problem has stopped.
+
+    The stragglers of all chunks are gathered with their state, so that no chunk waits for a few problems.
+    """
+    outcomes = _Outcomes(batch.size)
+    waiting, states = np.arange(batch.size), None
+
+    def climb(chunk: Chunk) -> tuple[np.ndarray, State] | None:
+        climber = Climber(run, batch.objective, chunk)
+        state = (
+            climber.state() if states is None else take_last(states, np.searchsorted(waiting, chunk.index))
+        )
+        room, among = climber.room(), None
+        while True:
+            state = climber.advance(state, room, among)
+            if state.stop.all():
+                return outcomes.record(
+                    chunk.index if among is None else chunk.index[among], newton.conclude(state, room)
+                )
+            if not state.stop.any():
+                continue
+            among = np.arange(chunk.size) if among is None else among
+            stopped, running = np.flatnonzero(state.stop), np.flatnonzero(state.stop == Stop.RUNNING)
+            outcomes.record(chunk.index[among[stopped]], newton.conclude(*take_last((state, room), stopped)))
+            among, (state, room) = among[running], take_last((state, room), running)
+            if len(chunks) > 1 and len(among) <= _STRAGGLERS * chunk.size:
+                return chunk.index[among], state
+
+    while True:
+        chunks = batch.chunks(waiting)
+        if not (left := [one for one in batch.each(climb, chunks) if one]):
+            return outcomes.whole
+        waiting, states = jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *left)
+
+
+class _Outcomes:
+    """The outcome of a batch, which threads fill in as problems stop."""
+
+    whole: Outcome
+
+    def __init__(self, size: int) -> None:
+        self._size, self._lock = size, threading.Lock()
+
+    def record(self, index: np.ndarray, part: Outcome) -> None:
+        if len(index) == self._size:
+            self.whole = part
+            return
+        with self._lock:
+            if not hasattr(self, "whole"):
+                self.whole = Outcome(*[np.empty((self._size, *a.shape[1:]), a.dtype) for a in part])
+        for whole, values in zip(self.whole, part, strict=True):
+            whole[as_slice(index)] = values

@@ -1,0 +1,39 @@
+"""What the engine is asked to do."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxlm.numerics.batches import take
+from jaxlm.numerics.conditioning import EPS, Roles
+from jaxlm.objectives import Box, Penalty
+from jaxlm.runtime import Batch
+from jaxlm.solvers import Rules
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A batch, and how to fit it. Arrays have a leading axis: one entry for each problem, or one for all."""
+
+    batch: Batch[Any]
+    start: np.ndarray  # NaN leaves an entry to the engine
+    box: Box
+    rules: Rules
+    optimizer: Any = "newton"
+    precision: float = EPS  # of the numbers in the designs, as they were given
+    design_rows: np.ndarray | None = None  # the rows that decide which shared columns are aliased; else all
+    invalid: np.ndarray | None = None  # problems that hold bad values
+    progress: bool | None = None
+
+    def select(self, index: np.ndarray) -> "Task":
+        start, box, invalid = take((self.start, self.box, self.invalid), index)
+        return replace(self, batch=self.batch.select(index), start=start, box=box, invalid=invalid)
+
+
+def roles_of(box: Box, start: np.ndarray, penalty: Penalty | None, dropped: np.ndarray) -> Roles:
+    """Return what the constraints and the penalty say of each column, of which some are already `dropped`."""
+    named, determined = ~np.isnan(start), np.zeros((1, 1), bool) if penalty is None else penalty.determines()
+    partly_started = named & ~(named | box.held).all(axis=1, keepdims=True)
+    bounded = np.isfinite(box.lower) | np.isfinite(box.upper)
+    return Roles(dropped, box.held | determined, bounded | partly_started | determined)

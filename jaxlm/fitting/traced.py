@@ -1,0 +1,187 @@
+"""Fits a batch inside the caller's own trace: the same plans and steps, in a compiled loop."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlm.designs import Dense
+from jaxlm.fitting import plans
+from jaxlm.fitting.loop import Climber, Run
+from jaxlm.fitting.status import Status, classify
+from jaxlm.numerics import linalg
+from jaxlm.numerics.arrays import choose
+from jaxlm.numerics.batches import apply
+from jaxlm.objectives import Box, Regression
+from jaxlm.runtime import compiler
+from jaxlm.runtime.whole import Whole, in_chunks
+from jaxlm.solvers import Outcome, Rules, Stop, newton
+
+
+class Result(NamedTuple):
+    """What `solve` returns. Batch axes come first."""
+
+    coef: Array
+    cov: Array
+    loglik: Array
+    status: Array  # codes of `Status`
+
+
+@dataclass(frozen=True)
+class Settings:
+    rules: Rules
+    optimizer: Any
+    dispersion: str | float
+    has_density: bool
+    has_deviance: bool
+
+
+class Constraints(NamedTuple):
+    start: Array
+    box: Box
+
+
+def solve_batch(
+    model: Regression, invalid: Array, constraints: Constraints | None, settings: Settings
+) -> Result:
+    """Fit the problems of `model`, of which those that are `invalid` hold a bad value."""
+    return compiler.traced(
+        compiler.Call(_solve_batch, (("settings", settings),)), model, invalid, constraints
+    )
+
+
+def _solve_batch(
+    model: Regression, invalid: Array, constraints: Constraints | None, settings: Settings
+) -> Result:
+    with jax.default_matmul_precision("highest"):
+        model, transform = _whitened(model) if constraints is None else (model, None)
+        return in_chunks(partial(_solve, settings=settings), model, transform, invalid, constraints)
+
+
+def _whitened(model: Regression) -> tuple[Regression, Array | None]:
+    """Return the model with a shared first design made orthogonal, and the map back to its coefficients."""
+    X = model.linear_designs[0].matrix(model.length)
+    count, rows, width = X.shape
+    if count > 1 or rows < width or Whole(model, 1).is_tall:
+        return model, None
+    present = jnp.isfinite(X[0]).all(axis=1, keepdims=True)
+    complete, eye = jnp.where(present, X[0], 0), jnp.eye(width, dtype=X.dtype)
+    R = jnp.linalg.qr(jax.lax.stop_gradient(complete), mode="r")
+    T = jax.lax.linalg.triangular_solve(R, eye, left_side=True)
+    # Where a column is only the rounding of others, leave it for the information to show.
+    independent = (jnp.linalg.norm(R, axis=0) @ jnp.abs(T)).max() * jnp.finfo(X.dtype).eps < 0.01
+    T = jnp.where(independent, T, eye)
+    design = Dense(jnp.where(present, complete @ T, X[0])[None])
+    transform = jnp.eye(model.width, dtype=X.dtype).at[:width, :width].set(T)
+    return replace(model, designs=(design, *model.designs[1:])), transform[None]
+
+
+def _drive(whole: Whole, run: Run) -> Outcome:
+    """Run Newton's method in one compiled loop. A problem that has stopped waits for its neighbours."""
+    climber = Climber(run._replace(start=jnp.asarray(run.start)), whole.objective, whole)  # type: ignore[arg-type]
+    room = climber.room()
+
+    def step(state: newton.State) -> newton.State:
+        return choose(state.stop == Stop.RUNNING, climber.advance(state, room), state)
+
+    end = jax.lax.while_loop(lambda state: (state.stop == Stop.RUNNING).any(), step, climber.state())
+    return newton.conclude(end, room)
+
+
+def _constraints(model: Regression, given: Constraints | None) -> tuple[Any, Box]:
+    if given is not None:
+        return given
+    start, *bounds = (
+        np.full((1, model.width), value, model.rows.y.dtype) for value in (np.nan, -np.inf, np.inf)
+    )
+    return start, Box(*bounds)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def _maximum(model: Regression, constraints: Constraints | None, size: int, settings: Settings) -> Outcome:
+    """Return the outcome, whose `coef`, `cov` and `spread` have derivatives."""
+    start, box = _constraints(model, constraints)
+    with jax.default_matmul_precision("highest"):
+        return plans.maximize(
+            Whole(model, size), start, box, settings.rules.patient(), settings.optimizer, _drive
+        )  # type: ignore[arg-type]
+
+
+@_maximum.defjvp
+def _(size: int, settings: Settings, primals: Any, tangents: Any) -> tuple[Outcome, Outcome]:
+    """Differentiate the optimum, by the implicit function theorem."""
+    (model, constraints), (model_change, constraints_change) = primals, tangents
+    outcome, box = _maximum(*primals, size, settings), _constraints(model, constraints)[1]
+    # A failed problem is differentiated at a harmless point, and then given NaN alone.
+    coef = jnp.where(outcome.converged[:, None], outcome.coef, 0)
+    low, high = coef <= box.lower, coef >= box.upper
+    pushed = jnp.zeros_like(coef)
+    if constraints is not None:
+        pushed = jnp.where(
+            low, constraints_change.box.lower, jnp.where(high, constraints_change.box.upper, 0)
+        )
+
+    def inverse(information: Any) -> Any:
+        return linalg.inverse(information.T, ~(low | high).T).T
+
+    def results(model: Regression, coef: Array) -> tuple[Any, ...]:
+        at = model.penalized(coef) if model.penalty and model.penalty.in_covariance else model.evaluate(coef)
+        return coef, inverse(at.information), at.spread, at.nobs
+
+    with jax.default_matmul_precision("highest"):
+        at, change = jax.jvp(Regression.penalized, (model, coef), (model_change, pushed))
+        changes = jax.jvp(
+            results, (model, coef), (model_change, pushed + apply(inverse(at.information), change.score))
+        )[1]
+    coef, cov, spread, nobs = ((part.T * jnp.where(outcome.converged, 1, jnp.nan)).T for part in changes)
+    still = jax.tree.map(jax.custom_derivatives.zero_from_primal, outcome)
+    return outcome, still._replace(coef=coef, cov=cov, spread=spread, nobs=nobs)
+
+
+def _solve(
+    model: Regression,
+    transform: Array | None,
+    invalid: Array,
+    constraints: Constraints | None,
+    settings: Settings,
+) -> Result:
+    size = max(len(leaf) for leaf in jax.tree.leaves((model, invalid, constraints)))
+    model = replace(model.guarded(), gaps=True)  # so that rows that are left out stay out of gradients
+    outcome = _maximum(model.for_batch() if size > 1 else model, constraints, size, settings)
+    coef, box = outcome.coef, _constraints(model, constraints)[1]
+    free = (coef > box.lower) & (coef < box.upper)
+    singular = ~(outcome.inflation * jnp.finfo(coef.dtype).eps < 1e-3)
+    bounded = (~free & ~box.held).any(axis=1)
+    status = classify(
+        outcome.stop, empty=outcome.nobs == 0, singular=singular, bounded=bounded, invalid=invalid
+    )
+
+    dispersion, at_loglik = _dispersions(model, outcome, free[:, model.slices[0]].sum(axis=1), settings)
+    loglik = model.loglik_rows(coef, at_loglik).sum(axis=1) * (1 if settings.has_density else jnp.nan)
+    cov = outcome.cov * dispersion[:, None, None]
+    if transform is not None:
+        coef, cov = apply(transform, coef), transform @ cov @ transform.mT
+    # Multiplying carries the NaN into the gradients, which `where` would hide.
+    unknown = jnp.where((status == Status.CONVERGED.value) | (status == Status.BOUNDARY.value), 1, jnp.nan)
+    spoilt = jnp.where(invalid | (status == Status.NOT_IDENTIFIED.value), jnp.nan, 1)
+    started = jnp.where(jnp.isfinite(outcome.value), spoilt, jnp.nan)
+    return Result(
+        coef * spoilt[:, None], cov * unknown[:, None, None], loglik * started, status.astype(jnp.int32)
+    )
+
+
+def _dispersions(model: Regression, outcome: Outcome, rank: Any, settings: Settings) -> tuple[Any, Any]:
+    """Return the dispersion of the covariance, and that of the log-likelihood, as a `Fit` has them."""
+    if not isinstance(settings.dispersion, str):
+        return (jnp.full(1, settings.dispersion, outcome.coef.dtype),) * 2
+    etas = model.predictors(outcome.coef)
+    pearson = outcome.spread if model.likelihood.has_dispersion else model.pearson(etas)[0]
+    df = outcome.nobs - (0 if settings.dispersion == "mle" else rank)
+    dispersion = pearson / jnp.where(df > 0, df, jnp.nan)
+    return dispersion, model.deviance(
+        etas
+    ) / model.deviance_divisor() if settings.has_deviance else dispersion

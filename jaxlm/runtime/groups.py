@@ -1,0 +1,54 @@
+"""Ragged groups of one table's rows, as problems."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Problem i has the rows `order[starts[i] : starts[i] + sizes[i]]`."""
+
+    order: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, codes: np.ndarray, count: int) -> "Segments":
+        """Make `count` groups from each row's group, which is -1 for a row that is in none."""
+        sizes = np.bincount(codes + 1, minlength=count + 1)
+        narrow = (codes + 1).astype(np.min_scalar_type(count))  # NumPy sorts 16 bits or fewer by radix
+        return cls(np.argsort(narrow, kind="stable"), np.cumsum(sizes)[:-1], sizes[1:])
+
+    def select(self, index: np.ndarray) -> "Segments":
+        return replace(self, starts=self.starts[index], sizes=self.sizes[index])
+
+    def any(self, rows: np.ndarray) -> np.ndarray:
+        """Return which problems have one of these rows of the table."""
+        seen = np.concatenate([[0], np.cumsum(rows[self.order])])
+        return seen[self.starts + self.sizes] > seen[self.starts]
+
+    def rows(
+        self, index: np.ndarray, length: int, first: np.ndarray | int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the table's rows for `length` places of these problems from their `first`, and which are real."""
+        places = np.arange(length) + np.reshape(first, (-1, 1))
+        return self.order.take(self.starts[index, None] + places, mode="clip"), places < self.sizes[
+            index, None
+        ]
+
+    def tiles(self, index: np.ndarray, length: int) -> np.ndarray:
+        """Return how many tiles of `length` rows each of these problems takes."""
+        return np.maximum(-(-self.sizes[index] // length), 1)
+
+    def whole_lengths(self) -> np.ndarray:
+        """Return for each problem one of a few lengths that holds all its rows."""
+        lengths = 2 ** np.ceil(np.log2(np.maximum(self.sizes, 16))).astype(np.int64)
+        kinds = np.unique(lengths)
+        for shorter, longer in pairwise(kinds):
+            if (lengths == shorter).sum() * (
+                longer - shorter
+            ) <= 2**15:  # less padding than a further call costs
+                lengths[lengths == shorter] = longer
+        return lengths
