@@ -1,17 +1,15 @@
 """Covariances of the estimates in working coordinates, as R's sandwich package defines them."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlm.inference import information, matrices, resampling, scores, streamed
 from jaxlm.inference.data import Data
+from jaxlm.inference.fitted import Fitted
 from jaxlm.runtime.sizes import bucket
 from jaxlm.runtime.streams import Stream
-
-if TYPE_CHECKING:
-    from jaxlm.inference.solution import Solution
 
 _ONE = np.ones(1)
 _MOST_SUMMED = 2**13  # clusters; with more, the totals of a block of rows would outweigh the block
@@ -26,99 +24,99 @@ class Covariance(NamedTuple):
     lost: np.ndarray | None = None
 
 
-def covariance(solution: "Solution") -> Covariance:
-    kind = solution.options.cov
-    return (_clustered if solution.options.ways and kind != "jackknife" else _KINDS[kind])(solution)
+def covariance(fitted: Fitted) -> Covariance:
+    kind = fitted.options.cov
+    return (_clustered if fitted.options.ways and kind != "jackknife" else _KINDS[kind])(fitted)
 
 
-def _observed(solution: "Solution") -> Covariance:
-    return Covariance(solution.estimates.inverse, solution.dispersion)
+def _observed(fitted: Fitted) -> Covariance:
+    return Covariance(fitted.estimates.inverse, fitted.dispersion)
 
 
-def _expected(solution: "Solution") -> Covariance:
-    return Covariance(information.bread(solution), solution.dispersion)
+def _expected(fitted: Fitted) -> Covariance:
+    return Covariance(information.bread(fitted), fitted.dispersion)
 
 
-def _opg(solution: "Solution") -> Covariance:
+def _opg(fitted: Fitted) -> Covariance:
     # The scores were taken at a dispersion of 1.
-    meat = solution.data.sum(scores.independent)
-    return Covariance(matrices.inverse(meat, information.free(solution)), solution.dispersion**2)
+    meat = fitted.data.sum(scores.independent)
+    return Covariance(matrices.inverse(meat, information.free(fitted)), fitted.dispersion**2)
 
 
-def _sandwich(solution: "Solution", meat: np.ndarray) -> np.ndarray:
-    bread, free = information.bread(solution), information.free(solution)
+def _sandwich(fitted: Fitted, meat: np.ndarray) -> np.ndarray:
+    bread, free = information.bread(fitted), information.free(fitted)
     return bread @ np.where(free[:, :, None] & free[:, None, :], meat, 0) @ bread
 
 
-def _heteroscedastic(solution: "Solution", corrected: bool = False) -> Covariance:
-    scale = solution.per_df(solution.estimates.nobs) if corrected else _ONE
-    return Covariance(_sandwich(solution, solution.data.sum(scores.independent)), scale)
+def _heteroscedastic(fitted: Fitted, corrected: bool = False) -> Covariance:
+    scale = fitted.per_df(fitted.estimates.nobs) if corrected else _ONE
+    return Covariance(_sandwich(fitted, fitted.data.sum(scores.independent)), scale)
 
 
-def _leveraged(solution: "Solution", power: int) -> Covariance:
+def _leveraged(fitted: Fitted, power: int) -> Covariance:
     """Return HC2 or HC3. A row of leverage 1 has no residual, so the coefficients that it moves are lost."""
-    data, hat, expected = solution.data, information.hat_of(solution), solution.has_expected
+    data, hat, expected = fitted.data, information.hat_of(fitted), fitted.has_expected
     inverse = hat.inverse
     meat, exact_rows = data.sum(scores.leveraged, hat, power=power, expected=expected)
     lost = None
     if exact_rows.any():
         theirs = inverse @ data.sum(scores.exactly_fitted, hat, expected=expected) @ inverse
-        further = len(solution.names) - inverse.shape[-1]
+        further = len(fitted.names) - inverse.shape[-1]
         part, whole = (
-            solution.estimates.variances(np.pad(cov, ((0, 0), (0, further), (0, further))))
+            fitted.estimates.variances(np.pad(cov, ((0, 0), (0, further), (0, further))))
             for cov in (theirs, inverse)
         )
         lost = part > _NEGLIGIBLE * whole
-    return Covariance(_sandwich(solution, meat), _ONE, lost=lost)
+    return Covariance(_sandwich(fitted, meat), _ONE, lost=lost)
 
 
-def _labelled(solution: "Solution", labels: np.ndarray) -> tuple[Data, Any]:
+def _labelled(fitted: Fitted, labels: np.ndarray) -> tuple[Data, Any]:
     """The data and the argument for a function of `scores`."""
-    data = solution.data
-    if solution.likelihood is None:
+    data = fitted.data
+    if fitted.likelihood is None:
         return data, labels[None]
     rows = data.model.rows
     return data.with_(rows=rows._replace(columns={**rows.columns, scores.LABEL: labels[None]})), None
 
 
-def _autocorrelated(solution: "Solution") -> Covariance:
-    data, labels = _labelled(solution, solution.data.context.time)
+def _autocorrelated(fitted: Fitted) -> Covariance:
+    data, labels = _labelled(fitted, fitted.data.context.time)
     return Covariance(
-        _sandwich(solution, data.map(scores.autocorrelated, labels, lags=solution.options.lags)), _ONE
+        _sandwich(fitted, data.map(scores.autocorrelated, labels, lags=fitted.options.lags)), _ONE
     )
 
 
-def _cluster_meat(solution: "Solution", codes: Any) -> tuple[np.ndarray, np.ndarray]:
-    if isinstance(solution.data.batch, Stream):
+def _cluster_meat(fitted: Fitted, codes: Any) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(fitted.data.batch, Stream):
         return scores.from_totals(
-            *streamed.cluster_totals(solution.data.common(), solution.estimates.point, codes)
+            *streamed.cluster_totals(fitted.data.common(), fitted.estimates.point, codes)
         )
-    (data, labels), clusters = _labelled(solution, codes), max(64, bucket(int(codes.max()) + 1, 1))
+    (data, labels), clusters = _labelled(fitted, codes), max(64, bucket(int(codes.max()) + 1, 1))
     if data.batch.is_tall and clusters <= _MOST_SUMMED:
         return scores.from_totals(*data.sum(scores.cluster_totals, labels, clusters=clusters))
     return data.map(scores.clustered, labels, clusters=clusters)
 
 
-def _one_way(solution: "Solution", codes: Any) -> tuple[np.ndarray, np.ndarray]:
-    meat, count = _cluster_meat(solution, codes)
+def _one_way(fitted: Fitted, codes: Any) -> tuple[np.ndarray, np.ndarray]:
+    meat, count = _cluster_meat(fitted, codes)
     return meat * np.where(count > 1, count / (count - 1), np.nan)[:, None, None], count
 
 
-def _clustered(solution: "Solution") -> Covariance:
-    options = solution.options
-    meats, counts = zip(*(_one_way(solution, codes) for codes in solution.data.context.clusters), strict=True)
+def _clustered(fitted: Fitted) -> Covariance:
+    options = fitted.options
+    meats, counts = zip(*(_one_way(fitted, codes) for codes in fitted.data.context.clusters), strict=True)
     if (
-        isinstance(solution.data.batch, Stream) and np.min(counts) < 2
+        isinstance(fitted.data.batch, Stream) and np.min(counts) < 2
     ):  # other rows were checked as they were read
         raise ValueError("cluster has only one label, but needs at least two.")
     meat = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
-    corrected = options.cov == "HC1" or (options.cov == "observed" and solution.is_gaussian)
-    scale = solution.per_df(solution.estimates.nobs - 1) if corrected else _ONE
-    return Covariance(_sandwich(solution, meat), scale, np.min(counts, axis=0))
+    corrected = options.cov == "HC1" or (options.cov == "observed" and fitted.is_gaussian)
+    scale = fitted.per_df(fitted.estimates.nobs - 1) if corrected else _ONE
+    return Covariance(_sandwich(fitted, meat), scale, np.min(counts, axis=0))
 
 
-def _jackknife(solution: "Solution") -> Covariance:
-    matrix, clusters, lost = resampling.jackknife(solution)
+def _jackknife(fitted: Fitted) -> Covariance:
+    matrix, clusters, lost = resampling.jackknife(fitted)
     return Covariance(matrix, _ONE, clusters, lost)
 
 

@@ -1,6 +1,6 @@
 """Expected information, where a family has one, and the leverages that follow from it."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +8,11 @@ import numpy as np
 
 from jaxlm.families.likelihood import Curvatures, Etas, Likelihood, Values, precision
 from jaxlm.inference import matrices
+from jaxlm.inference.fitted import Fitted
 from jaxlm.inference.refits import reached
 from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.numerics.batches import diagonals
 from jaxlm.objectives import Regression
-
-if TYPE_CHECKING:
-    from jaxlm.inference.solution import Solution
 
 
 def _curvatures(likelihood: Likelihood, values: Values, etas: Etas, expected: bool = True) -> Curvatures:
@@ -31,21 +29,21 @@ def _information(model: Regression, point: Array) -> Array:
     return model.information(model.tangents(point), model.per_row(_curvatures, model.predictors(point)))
 
 
-def _is_observed(solution: "Solution") -> bool:
+def _is_observed(fitted: Fitted) -> bool:
     """Whether the fit has already inverted the expected information."""
-    return solution.options.family.is_canonical and not solution.data.model.is_curve
+    return fitted.options.family.is_canonical and not fitted.data.model.is_curve
 
 
-def free(solution: "Solution") -> np.ndarray:
+def free(fitted: Fitted) -> np.ndarray:
     """The working coordinates that were estimated."""
-    return diagonals(solution.estimates.inverse) != 0
+    return diagonals(fitted.estimates.inverse) != 0
 
 
-def bread(solution: "Solution") -> np.ndarray:
+def bread(fitted: Fitted) -> np.ndarray:
     """The inverse of the expected information if there is one, else of the observed."""
-    if not solution.has_expected or _is_observed(solution):
-        return solution.estimates.inverse
-    return matrices.inverse(solution.data.sum(_information), free(solution))
+    if not fitted.has_expected or _is_observed(fitted):
+        return fitted.estimates.inverse
+    return matrices.inverse(fitted.data.sum(_information), free(fitted))
 
 
 def _working_weight(likelihood: Likelihood, values: Values, etas: Etas, expected: bool) -> jax.Array:
@@ -64,19 +62,19 @@ def _first_information(model: Regression, point: Array, expected: bool) -> tuple
     return model.tangents(point)[0].gram(positive), positive.sum(axis=1), negative.sum(axis=1)
 
 
-def first_inverse(solution: "Solution") -> np.ndarray:
+def first_inverse(fitted: Fitted) -> np.ndarray:
     """Return (XᵀWX)⁻¹ of the first predictor, with the others taken as known."""
-    if _is_observed(solution):
-        return solution.estimates.inverse
-    information, positive, negative = solution.data.sum(_first_information, expected=solution.has_expected)
-    sound = ~solution.on_edge  # a row on the edge has an infinite weight
+    if _is_observed(fitted):
+        return fitted.estimates.inverse
+    information, positive, negative = fitted.data.sum(_first_information, expected=fitted.has_expected)
+    sound = ~fitted.on_edge  # a row on the edge has an infinite weight
     is_hat = ~(negative > 1e-8 * positive)
-    if (sound & reached(solution.estimates) & ~is_hat).any():
+    if (sound & reached(fitted.estimates) & ~is_hat).any():
         raise ValueError(
-            f"For leverages, the family {solution.options.family.name} needs with_(information=...), "
+            f"For leverages, the family {fitted.options.family.name} needs with_(information=...), "
             "since the observed information of some rows is negative."
         )
-    inverse = matrices.inverse(information, free(solution)[:, solution.slices[0]])
+    inverse = matrices.inverse(information, free(fitted)[:, fitted.slices[0]])
     return np.where((sound & is_hat)[:, None, None], inverse, np.nan)
 
 
@@ -92,10 +90,10 @@ class Hat(NamedTuple):
     nearly_one: Array  # the leverage from which on the rest of 1 could be rounding
 
 
-def hat_of(solution: "Solution") -> Hat:
+def hat_of(fitted: Fitted) -> Hat:
     # The dummies of a factor whose baseline is one row are as ill-conditioned as the design is large.
-    entries = np.minimum(solution.estimates.nobs, solution.data.batch.length) * solution.rank
-    return Hat(first_inverse(solution), 1 - np.clip(1e-14 * entries, 1e-11, 1e-6))
+    entries = np.minimum(fitted.estimates.nobs, fitted.data.batch.length) * fitted.rank
+    return Hat(first_inverse(fitted), 1 - np.clip(1e-14 * entries, 1e-11, 1e-6))
 
 
 def leverages(model: Regression, point: Array, hat: Hat, expected: bool) -> Array:

@@ -1,16 +1,14 @@
 """Tasks that fit a solution's problems again, with other rows or with some coefficients held."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxlm.fitting import Estimates, Status, Task
+from jaxlm.inference.fitted import Fitted
 from jaxlm.numerics.batches import diagonals
 from jaxlm.runtime.streams import Stream
-
-if TYPE_CHECKING:
-    from jaxlm.inference.solution import Solution
 
 _REACHED = np.isin(list(Status), [Status.CONVERGED, Status.NO_FINITE_MLE, Status.BOUNDARY])
 
@@ -25,16 +23,16 @@ def reached(estimates: Estimates) -> np.ndarray:
     return at_maximum | nameless & ~(estimates.counted & np.isfinite(estimates.coef)).any(axis=1)
 
 
-def again(solution: "Solution") -> Task:
-    """The task of `solution`, starting where it ended."""
-    task, estimates = solution.data.task, solution.estimates
+def again(fitted: Fitted) -> Task:
+    """The task of `fitted`, starting where it ended."""
+    task, estimates = fitted.data.task, fitted.estimates
     if isinstance(task.batch, Stream):
         task.batch.refuse("A profile or a bootstrap")
     if (
         task.batch.objective.is_linear and task.design_rows is None
     ):  # what was aliased in one fit is so in its copies
         task = replace(task, design_rows=np.asarray(task.batch.objective.guarded().rows.usable))
-    if solution.is_linear_model:  # its own start is the answer
+    if fitted.is_linear_model:  # its own start is the answer
         return task
     warm = (estimates.status == Status.CONVERGED)[:, None]
     return replace(task, start=np.where(warm, estimates.finite, task.start))
@@ -45,9 +43,9 @@ def holding(task: Task, columns: np.ndarray, values: Any = 0.0) -> Task:
     return replace(task, box=task.box.holding(columns, values))
 
 
-def without_aliased(solution: "Solution") -> Task:
+def without_aliased(fitted: Fitted) -> Task:
     """Like `again`, but an aliased column cannot step in for one that is then held."""
-    task, null = again(solution), solution.estimates.null
+    task, null = again(fitted), fitted.estimates.null
     if null is None:
         return task
     aliased = diagonals(null) != 0

@@ -2,19 +2,16 @@
 
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxlm.fitting import Estimates, Status, Task, estimate
 from jaxlm.inference import distributions, information, matrices, refits, scores, simulation
 from jaxlm.inference.data import Data
+from jaxlm.inference.fitted import Fitted
 from jaxlm.inputs.problem import Problem
 from jaxlm.numerics.batches import diagonals, select, take
 from jaxlm.objectives import FreeForm
-
-if TYPE_CHECKING:
-    from jaxlm.inference.solution import Solution
 
 _ENTRIES = 2**22  # of the counts that are drawn at once
 _MOST_DRAWS = 10**6
@@ -32,10 +29,10 @@ def check_draws(draws: int, each: int) -> None:
         )
 
 
-def _counts(solution: "Solution") -> np.ndarray:
+def _counts(fitted: Fitted) -> np.ndarray:
     """How often each row occurs: `(1, n)`, or a row for each problem."""
-    model = solution.data.task.batch.objective
-    if solution.likelihood is not None:
+    model = fitted.data.task.batch.objective
+    if fitted.likelihood is not None:
         return np.nan_to_num(np.asarray(model.rows.count[:]), posinf=0).clip(0)
     if not model.has_rows:
         raise ValueError("To resample, the log-likelihood must return one value for each row, not their sum.")
@@ -55,9 +52,9 @@ def _repeated(task: Task, field: str, layers: np.ndarray) -> Task:
     return replace(task, batch=replace(task.batch, objective=model))
 
 
-def _strata(solution: "Solution", counts: np.ndarray) -> list[tuple[int, np.ndarray]]:
+def _strata(fitted: Fitted, counts: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """The sets of usable rows that are resampled apart, each after its row of `counts`."""
-    groups = solution.data.batch.groups
+    groups = fitted.data.batch.groups
     if groups is None:
         return [(i, np.flatnonzero(count)) for i, count in enumerate(counts)]
     members = (
@@ -80,12 +77,10 @@ def _count_type(counts: np.ndarray) -> np.dtype:
     return np.dtype(np.uint8 if plain else np.float64)
 
 
-def _resampled(
-    solution: "Solution", rng: np.random.Generator, draws: int, codes: np.ndarray | None
-) -> np.ndarray:
-    counts = _counts(solution)
+def _resampled(fitted: Fitted, rng: np.random.Generator, draws: int, codes: np.ndarray | None) -> np.ndarray:
+    counts = _counts(fitted)
     layers = np.zeros((draws, *counts.shape), _count_type(counts))
-    for i, rows in _strata(solution, counts):
+    for i, rows in _strata(fitted, counts):
         if not rows.size:
             continue
         sizes, unit, copies = counts[i, rows], slice(None), np.ones(1)
@@ -100,9 +95,9 @@ def _resampled(
     return layers
 
 
-def bootstrap(solution: "Solution", draws: int, rng: np.random.Generator, method: str | None) -> "Solution":
-    """`draws` refits of each problem, draw by draw. Problems that share their rows share the resamples."""
-    data, options = solution.data, solution.options
+def resamples(fitted: Fitted, draws: int, rng: np.random.Generator, method: str | None) -> Problem:
+    """Return every problem `draws` times, draw by draw. Problems that share their rows share the resamples."""
+    data, options = fitted.data, fitted.options
     method = method or ("clusters" if options.ways else "rows")
     if method not in ("rows", "clusters", "model"):
         raise ValueError(f'The method of a bootstrap is "rows", "clusters" or "model", not {method!r}.')
@@ -110,31 +105,31 @@ def bootstrap(solution: "Solution", draws: int, rng: np.random.Generator, method
         raise ValueError("These are resamples already. Bootstrap the fit that they came from.")
     if method == "clusters" and len(options.ways) != 1:
         raise ValueError('To resample clusters, fit with one cluster= column. Or pass method="rows".')
-    task, counts = refits.again(solution), _counts(solution)
+    task, counts = refits.again(fitted), _counts(fitted)
     rows = counts.size * _count_type(counts).itemsize
     if method == "model":
-        rows = 8 * counts.shape[1] * (1 if data.batch.groups else solution.size)
-    check_draws(draws, rows + 8 * solution.size * len(solution.names) ** 2)
+        rows = 8 * counts.shape[1] * (1 if data.batch.groups else fitted.size)
+    check_draws(draws, rows + 8 * fitted.size * len(fitted.names) ** 2)
     draws = int(draws)  # a narrow NumPy integer would overflow
     if method == "model":
         if options.freq_weights is not None:
             raise ValueError("A bootstrap from the model needs a row for each observation, not freq_weights.")
-        layers = simulation.responses(solution, draws, rng)
+        layers = simulation.responses(fitted, draws, rng)
         if not data.model.gaps:  # then the counts alone tell which rows are left out
             layers[np.isnan(layers)] = 1
-            failed = ~refits.reached(solution.estimates)
+            failed = ~refits.reached(fitted.estimates)
             task = replace(task, invalid=failed if failed.any() else None)
         task = _repeated(task, "y", layers)
     else:
         codes = data.context.clusters[0] if method == "clusters" else None
-        task = _repeated(task, "count", _resampled(solution, rng, draws, codes))
+        task = _repeated(task, "count", _resampled(fitted, rng, draws, codes))
         options = replace(options, freq_weights=1)
-    context = data.context.select(np.arange(task.batch.size) % solution.size)._replace(redrawn=True)
+    context = data.context.select(np.arange(task.batch.size) % fitted.size)._replace(redrawn=True)
     options = replace(options, cov="observed", cluster=None)
-    return solution.refitted(Problem(task, solution.names, options, context))
+    return Problem(task, fitted.names, options, context)
 
 
-def percentiles(draws: "Solution", size: int, level: float) -> np.ndarray:
+def percentiles(draws: Fitted, size: int, level: float) -> np.ndarray:
     """Limits `(size, p, 2)` from the refits that reached their maximum. An infinite estimate counts."""
     coef = np.where(refits.reached(draws.estimates)[:, None], draws.estimates.coef, np.nan)
     if not size:
@@ -148,13 +143,13 @@ def percentiles(draws: "Solution", size: int, level: float) -> np.ndarray:
     )
 
 
-def jackknife(solution: "Solution") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def jackknife(fitted: Fitted) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the covariance of the fits that each leave out one cluster, about their mean.
 
     It is followed by the number of those fits, and by the coefficients that any of them loses.
     """
-    estimates, task, counts = solution.estimates, refits.again(solution), _counts(solution)
-    codes, size, width = solution.data.context.clusters[0], solution.size, len(solution.names)
+    estimates, task, counts = fitted.estimates, refits.again(fitted), _counts(fitted)
+    codes, size, width = fitted.data.context.clusters[0], fitted.size, len(fitted.names)
     count, step = int(codes.max()) + 1, max(2, _ENTRIES // max(counts.size, size * width**2))
     back = None if estimates.transform is None else np.linalg.inv(estimates.transform)
     clusters, total, squares = np.zeros(size), np.zeros((size, width)), np.zeros((size, width, width))
@@ -163,7 +158,7 @@ def jackknife(solution: "Solution") -> tuple[np.ndarray, np.ndarray, np.ndarray]
         left_out = np.arange(first, min(first + step, count))[:, None, None]
         without = _repeated(task, "count", counts * (codes != left_out))
         refit, shape = estimate(without), (len(left_out), size, -1)
-        present = (solution.likelihood is None) | (
+        present = (fitted.likelihood is None) | (
             refit.nobs.reshape(shape) < estimates.nobs[:, None] * (1 - 1e-13)
         )
         present = np.broadcast_to(present, (len(left_out), size, 1))
@@ -174,7 +169,7 @@ def jackknife(solution: "Solution") -> tuple[np.ndarray, np.ndarray, np.ndarray]
         squares += moves.transpose(1, 2, 0) @ moves.transpose(1, 0, 2)
         originals = take(estimates, np.tile(np.arange(size), len(left_out)))
         lost |= (present & _lost(originals, refit, without).reshape(shape)).any(axis=0)
-    g, free = clusters[:, None, None], information.free(solution)
+    g, free = clusters[:, None, None], information.free(fitted)
     matrix = (squares - total[:, :, None] * total[:, None, :] / g) * np.where(g > 1, (g - 1) / g, np.nan)
     return matrix * (free[:, :, None] & free[:, None, :]), clusters, lost & estimates.counted
 

@@ -1,18 +1,14 @@
 """New responses from a fitted model, by the family's NumPy hooks."""
 
-from typing import TYPE_CHECKING
-
 import jax
 import numpy as np
 
 from jaxlm.families.definition import forms_of
 from jaxlm.families.likelihood import Etas, Likelihood, Values
+from jaxlm.inference.fitted import Fitted
 from jaxlm.inference.refits import reached
 from jaxlm.numerics.arrays import Array
 from jaxlm.objectives import Regression
-
-if TYPE_CHECKING:
-    from jaxlm.inference.solution import Solution
 
 
 def _arguments(
@@ -31,22 +27,22 @@ def _of_row(
     return {name: known[name] for name in wanted if name in known}
 
 
-def arguments(solution: "Solution", hook: str, *others: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def arguments(fitted: Fitted, hook: str, *others: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Return what the hooks take in the usable rows of the fitted problems, and which rows those are."""
-    family, sound = solution.options.family, reached(solution.estimates) & np.isfinite(solution.dispersion)
+    family, sound = fitted.options.family, reached(fitted.estimates) & np.isfinite(fitted.dispersion)
     wanted = tuple(sorted({"weights", *family.inputs(hook, *others)}))
-    values, usable = solution.data.rows(_arguments, solution.dispersion, sound, wanted=wanted)
+    values, usable = fitted.data.rows(_arguments, fitted.dispersion, sound, wanted=wanted)
     usable = usable == 1
     values = {name: rows[usable] for name, rows in values.items()}
     family.require_weights(hook, values["weights"])
     return values, usable
 
 
-def responses(solution: "Solution", draws: int, rng: np.random.Generator) -> np.ndarray:
+def responses(fitted: Fitted, draws: int, rng: np.random.Generator) -> np.ndarray:
     """`(draws, problems, n)` as the engine sees them, so whitened. NaN in the rows that were left out."""
-    solution.require("simulation", "sample")
-    values, usable = arguments(solution, "sample")
+    fitted.require("simulation", "sample")
+    values, usable = arguments(fitted, "sample")
     values = {name: np.broadcast_to(rows, (draws, usable.sum())) for name, rows in values.items()}
     drawn = np.full((draws, *usable.shape), np.nan)
-    drawn[:, usable] = solution.options.family.call("sample", {**values, "rng": rng})
+    drawn[:, usable] = fitted.options.family.call("sample", {**values, "rng": rng})
     return drawn

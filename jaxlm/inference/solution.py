@@ -3,25 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from jaxlm.families import Likelihood, bind
-from jaxlm.fitting import Estimates, Status, estimate
-from jaxlm.fitting.traits import has_linear_score
-from jaxlm.inference import distributions, statistics, wald
+from jaxlm.families import bind
+from jaxlm.fitting import Estimates, estimate
+from jaxlm.inference import distributions, statistics
 from jaxlm.inference.covariance import Covariance, covariance
 from jaxlm.inference.data import Data
-from jaxlm.inference.distributions import Test
+from jaxlm.inference.fitted import Fitted
 from jaxlm.inference.refits import reached
 from jaxlm.inputs.problem import Problem
 from jaxlm.numerics.batches import take
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
 
-_DEVIANCES = ("deviance", "null_deviance", "r2", "adj_r2")
-_FITTED = ("loglik", "deviance", "null_deviance")
+_OF_THE_FIT = ("loglik", "deviance", "null_deviance")
 # The members that need the rows. A solution without data is given them.
 _KEPT = (
     "dispersion",
@@ -31,18 +28,13 @@ _KEPT = (
     "has_intercept",
     "n_missing",
     "loglik_dispersion",
-    *_FITTED,
+    *_OF_THE_FIT,
 )
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
-    names: tuple[str, ...]
-    options: Options
-    estimates: Estimates
-    likelihood: Likelihood | None  # batched like the objective; None for a free-form model
-    slices: tuple[slice, ...]  # each parameter's coefficients
-    _data: Data | None
+class Solution(Fitted):
+    """A `Fitted` with its covariance, its tests and its statistics, each computed on first use."""
 
     @classmethod
     def of(cls, problem: Problem, estimates: Estimates) -> "Solution":
@@ -82,7 +74,7 @@ class Solution:
         vars(solution).update({name: arrays[name] for name in _KEPT if name in arrays})
         # Older files hold numbers where these two rules give NaN.
         vars(solution).update(
-            {name: solution._if_started(arrays[name]) for name in _FITTED if name in arrays}
+            {name: solution._if_started(arrays[name]) for name in _OF_THE_FIT if name in arrays}
         )
         vars(solution).update(
             working_cov=(arrays["matrix"], solution._off_edge(arrays["scale"])),
@@ -97,121 +89,7 @@ class Solution:
         vars(chosen).update(take(known, index), is_linear_model=self.is_linear_model)
         return chosen
 
-    @property
-    def data(self) -> Data:
-        if self._data is None:
-            raise ValueError(
-                "This needs the rows of the fit, which a saved model does not hold. Fit it again. "
-                "(Nor does a batch of sharded arrays: fit the problems of interest by themselves.)"
-            )
-        return self._data
-
-    @property
-    def size(self) -> int:
-        return len(self.estimates.status)
-
-    # What kind of model it is.
-
-    def has(self, name: str) -> bool:
-        """Whether this member is defined for the model."""
-        if name in _DEVIANCES:
-            return self.likelihood is not None and self.options.family.saturated is not None
-        return self.is_linear_model if name == "f_test" else True
-
-    def require(self, what: str, *hooks: str) -> None:
-        """Refuse `what` unless there is a family, and it has these hooks."""
-        if self.likelihood is None:
-            raise ValueError(f"A fit by mle has no {what}, since it has no family and no response.")
-        family = self.options.family
-        if missing := [hook for hook in hooks if getattr(family, hook) is None]:
-            needs = ", ".join(f"{hook}=..." for hook in missing)
-            raise ValueError(f"For {what}, the family {family.name} needs with_({needs}).")
-
-    @property
-    def is_gaussian(self) -> bool:
-        """Whether the errors are normal with one variance, whatever the mean is."""
-        return self.likelihood is not None and self.options.family.is_gaussian
-
-    @cached_property
-    def is_linear_model(self) -> bool:
-        return self.likelihood is not None and self.likelihood.least_squares and self.data.model.is_linear
-
-    @property
-    def is_robust(self) -> bool:
-        return bool(self.options.ways) or self.options.cov not in ("observed", "expected", "opg")
-
-    @cached_property
-    def has_expected(self) -> bool:
-        return self.likelihood is not None and has_linear_score(self.options.family, self.likelihood)
-
-    @cached_property
-    def intercept(self) -> np.ndarray:
-        """Which of the first predictor's columns are one."""
-        return statistics.intercept_columns(self)
-
-    @cached_property
-    def has_intercept(self) -> np.ndarray:
-        """Whether the null model is a constant, as it also is for a curve."""
-        return np.asarray(
-            self.intercept.any(axis=1) | (self.likelihood is not None and self.data.model.is_curve)
-        )
-
-    # How each problem ended.
-
-    @cached_property
-    def started(self) -> np.ndarray:
-        """Which problems had rows, and a start at which the likelihood is finite."""
-        return np.isfinite(self.estimates.value) & (self.estimates.nobs != 0)
-
-    @cached_property
-    def on_edge(self) -> np.ndarray:
-        """Which problems have their maximum where a mean is on the edge of its range."""
-        estimates = self.estimates
-        unexplained = (estimates.status == Status.BOUNDARY) & ~estimates.at_bound.any(axis=1)
-        return unexplained if estimates.on_edge is None else unexplained | estimates.on_edge
-
-    def _if_started(self, statistic: np.ndarray) -> np.ndarray:
-        return np.where(self.started, statistic, np.nan)
-
-    def _off_edge(self, scale: np.ndarray) -> np.ndarray:
-        """The curvature along an edge leaves out the error across it, so there is no covariance."""
-        return np.where(self.on_edge, np.nan, scale) if self.on_edge.any() else scale
-
-    # Degrees of freedom.
-
-    @cached_property
-    def rank(self) -> np.ndarray:
-        """The degrees of freedom that the first predictor uses. On a bound, a coefficient is as if fixed."""
-        counted, at_bound = self.estimates.counted, self.estimates.at_bound
-        return (counted & ~at_bound if at_bound.any() else counted)[:, self.slices[0]].sum(axis=1)
-
-    @cached_property
-    def n_parameters(self) -> np.ndarray:
-        """All that was estimated, with the dispersion where the likelihood has one."""
-        estimated = self.options.family.has_dispersion and isinstance(self.options.dispersion, str)
-        return self.estimates.counted.sum(axis=1) + estimated
-
-    @cached_property
-    def df_resid(self) -> np.ndarray:
-        return self.estimates.nobs - self.rank
-
-    def per_df(self, total: Any) -> np.ndarray:
-        return total / np.where(self.df_resid > 0, self.df_resid, np.nan)
-
-    @cached_property
-    def n_missing(self) -> np.ndarray:
-        return statistics.missing_rows(self)
-
-    @cached_property
-    def is_small_sample(self) -> np.ndarray:
-        """Which problems estimate further parameters, and allow for that in their tests."""
-        return self.estimates.counted[:, self.slices[0].stop :].any(axis=1) & self.options.small_sample
-
-    @cached_property
-    def model_df(self) -> np.ndarray:
-        """The denominator's degrees of freedom in a test that trusts the model; infinite for z and χ²."""
-        finite = self.is_small_sample | (self.options.dispersion == "pearson")
-        return np.where(finite, np.where(self.df_resid > 0, self.df_resid, np.nan), np.inf)
+    # Errors and tests of the coefficients.
 
     @cached_property
     def test_df(self) -> np.ndarray:
@@ -223,16 +101,6 @@ class Solution:
         """What multiplies `stat` before it is taken as t."""
         scaled = self.is_small_sample & (not self.options.ways)
         return np.where(scaled, np.sqrt(self.df_resid / self.estimates.nobs), 1.0)
-
-    # Errors and tests of the coefficients.
-
-    @cached_property
-    def dispersion(self) -> np.ndarray:
-        rule = self.options.dispersion
-        if not isinstance(rule, str):
-            return np.array([float(rule)])
-        pearson = self._if_started(statistics.pearson(self))
-        return pearson / self.estimates.nobs if rule == "mle" else self.per_df(pearson)
 
     @cached_property
     def has_error(self) -> np.ndarray:
@@ -286,11 +154,16 @@ class Solution:
 
     @cached_property
     def loglik(self) -> np.ndarray:
-        return self._if_started(statistics.loglik(self))
+        return self._if_started(statistics.loglik(self, self.loglik_dispersion))
 
     @cached_property
     def loglik_dispersion(self) -> np.ndarray:
-        return statistics.loglik_dispersion(self)
+        """The dispersion in `loglik`. As in R, an estimated one is taken to be the mean deviance."""
+        if self.likelihood is None or not self.options.family.has_dispersion:
+            return np.ones(1)
+        if not (isinstance(self.options.dispersion, str) and self.has("deviance")):
+            return self.dispersion
+        return self.deviance / statistics.deviance_divisor(self)
 
     @cached_property
     def aic(self) -> np.ndarray:
@@ -319,8 +192,3 @@ class Solution:
     @cached_property
     def adj_r2(self) -> np.ndarray:
         return 1 - (1 - self.r2) * self.per_df(self.estimates.nobs - self.has_intercept)
-
-    @cached_property
-    def f_test(self) -> Test | None:
-        """Of a linear model's coefficients, the intercept aside."""
-        return wald.of_columns(self, ~self.intercept) if self.is_linear_model else None

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -12,16 +11,11 @@ from jaxlm.families.likelihood import Etas, Likelihood, Values, observed, precis
 from jaxlm.fitting import estimate
 from jaxlm.inference import streamed
 from jaxlm.inference.data import Data
+from jaxlm.inference.fitted import Fitted
 from jaxlm.numerics.arrays import Array
-from jaxlm.numerics.batches import Selection
 from jaxlm.objectives import Box, Objective, Regression
 from jaxlm.runtime import Batch
 from jaxlm.runtime.streams import Stream
-
-if TYPE_CHECKING:
-    from jaxlm.inference.solution import Solution
-
-_ONE = np.ones(1)
 
 
 def _loglik(model: Regression, point: Array, dispersion: Array) -> Array:
@@ -40,10 +34,6 @@ def _divisor(model: Regression, point: Array) -> Array:
     return model.deviance_divisor()
 
 
-def _rows(model: Regression, point: Array) -> Array:
-    return model.rows.usable.sum(axis=1)
-
-
 def _moments(model: Regression, point: Array) -> list[Array]:
     """Return the total weight, and the weighted totals of the response and of the mean that the offset gives."""
     return [
@@ -60,91 +50,50 @@ def _row_moments(likelihood: Likelihood, values: Values, offsets: Etas) -> list[
     ]
 
 
-def _pearson(model: Regression, point: Array) -> Array:
-    return model.pearson(model.predictors(point))[0]
-
-
-def pearson(solution: "Solution") -> np.ndarray:
-    return (
-        solution.estimates.spread if solution.options.family.has_dispersion else solution.data.sum(_pearson)
-    )
-
-
-def deviance(solution: "Solution") -> np.ndarray:
-    if solution.is_gaussian:
-        return solution.estimates.spread
-    return np.maximum(solution.data.sum(_deviance), 0)
+def deviance(fitted: Fitted) -> np.ndarray:
+    if fitted.is_gaussian:
+        return fitted.estimates.spread
+    return np.maximum(fitted.data.sum(_deviance), 0)
 
 
 def _free_form(model: Objective, point: Array) -> Array:
     return model.loglik_rows(point).sum(axis=1)
 
 
-def loglik_dispersion(solution: "Solution") -> np.ndarray:
-    """As in R, the log-likelihood takes an estimated dispersion to be the mean deviance."""
-    if solution.likelihood is None or not solution.options.family.has_dispersion:
-        return _ONE
-    if not (isinstance(solution.options.dispersion, str) and solution.has("deviance")):
-        return solution.dispersion
-    size = solution.estimates.nobs if solution.likelihood.takes_weights else solution.data.sum(_divisor)
-    return solution.deviance / size
+def deviance_divisor(fitted: Fitted) -> np.ndarray:
+    """Return what divides the deviance to give the mean deviance: `(problems,)`."""
+    assert fitted.likelihood is not None
+    return fitted.estimates.nobs if fitted.likelihood.takes_weights else fitted.data.sum(_divisor)
 
 
-def loglik(solution: "Solution") -> np.ndarray:
-    if solution.likelihood is None:
-        return solution.data.sum(_free_form)
-    if not solution.options.family.has_density:
-        return np.full(solution.size, np.nan)
-    dispersion = solution.loglik_dispersion
-    total = np.where(dispersion == 0, np.inf, solution.data.sum(_loglik, dispersion))
-    whitening = solution.data.context.whitening
+def loglik(fitted: Fitted, dispersion: np.ndarray) -> np.ndarray:
+    if fitted.likelihood is None:
+        return fitted.data.sum(_free_form)
+    if not fitted.options.family.has_density:
+        return np.full(fitted.size, np.nan)
+    total = np.where(dispersion == 0, np.inf, fitted.data.sum(_loglik, dispersion))
+    whitening = fitted.data.context.whitening
     return total if whitening is None else total - whitening.log_det / 2
 
 
-def missing_rows(solution: "Solution") -> np.ndarray:
-    if solution.likelihood is None:
-        return np.zeros(1, int)
-    data = solution.data
-    used = solution.estimates.nobs if solution.options.freq_weights is None else data.sum(_rows)
-    return ((data.batch.length if data.context.lengths is None else data.context.lengths) - used).astype(int)
-
-
-def intercept_columns(solution: "Solution") -> np.ndarray:
-    """Which of the first predictor's columns are constant, and not zero, in the usable rows."""
-    data = solution.data.original
-    if data.context.intercept is not None:
-        return data.context.intercept
-    if solution.likelihood is None or data.model.is_curve:
-        return np.zeros((1, solution.slices[0].stop), bool)
-    model = data.task.batch.objective
-    design, count = model.designs[0], model.rows.count
-    X = design.common().matrix(model.length)
-    X, index = (X.array, X.index) if isinstance(X, Selection) else (np.asarray(X), slice(None))
-    usable = np.asarray(count.array if isinstance(count, Selection) else count).any(axis=0, keepdims=True).T
-    X = X if X.dtype.kind == "f" else X.astype(np.float32 if X.itemsize < 4 else np.float64)
-    low = np.fmin.reduce(X, axis=1, where=usable, initial=np.inf)
-    constant = (low == np.fmax.reduce(X, axis=1, where=usable, initial=-np.inf)) & (low != 0)
-    return np.pad(constant[index], ((0, 0), (0, design.width - X.shape[-1])))
-
-
-def null_deviance(solution: "Solution") -> np.ndarray:
+def null_deviance(fitted: Fitted) -> np.ndarray:
     """Of the intercept and the offset alone. Further parameters keep their fitted values, as in MASS."""
-    has_intercept = solution.has_intercept
-    (weight, *totals), link = solution.data.sum(_moments), solution.data.model.likelihood.links[0]
+    has_intercept = fitted.has_intercept
+    (weight, *totals), link = fitted.data.sum(_moments), fitted.data.model.likelihood.links[0]
     response, *offset = (link.apply("eta", total / weight) for total in totals)
-    null = solution.data.sum(_deviance, np.where(has_intercept, response - sum(offset), 0))
+    null = fitted.data.sum(_deviance, np.where(has_intercept, response - sum(offset), 0))
     # It is NaN where the link cannot give the mean, as the log cannot give a negative one.
-    refit = has_intercept & solution.started & (np.isnan(null) | (not _null_is_the_mean(solution)))
+    refit = has_intercept & fitted.started & (np.isnan(null) | (not _null_is_the_mean(fitted)))
     if refit.any():
-        null = np.where(refit, _refitted_null(solution), null)
+        null = np.where(refit, _refitted_null(fitted), null)
     return np.maximum(null, 0)
 
 
-def _null_is_the_mean(solution: "Solution") -> bool:
+def _null_is_the_mean(fitted: Fitted) -> bool:
     """Whether the null model's fitted values have the responses' weighted mean."""
-    model, family = solution.data.model, solution.options.family
+    model, family = fitted.data.model, fitted.options.family
     plain = family.linear_score and family.mean_is_first and set(family.columns) <= {"trials"}
-    if not plain or solution.data.context.whitening is not None:
+    if not plain or fitted.data.context.whitening is not None:
         return False
     offset, *further_offsets = model.rows.offsets
     if not all(design.is_constant for design in model.designs[1:]):
@@ -172,11 +121,11 @@ def _null_batch(data: Data) -> Batch:
     return replace(data.batch, objective=null)
 
 
-def _refitted_null(solution: "Solution") -> np.ndarray:
-    task, reach = solution.data.task, np.array([[np.inf] + [0] * (len(solution.slices) - 1)])
+def _refitted_null(fitted: Fitted) -> np.ndarray:
+    task, reach = fitted.data.task, np.array([[np.inf] + [0] * (len(fitted.slices) - 1)])
     task = replace(
         task,
-        batch=_null_batch(solution.data),
+        batch=_null_batch(fitted.data),
         start=np.full(reach.shape, np.nan),
         box=Box(-reach, reach),
         optimizer="newton",

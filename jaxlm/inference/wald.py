@@ -1,7 +1,7 @@
 """Tests that need only the estimates and their covariance: linear hypotheses and the delta method."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,12 +11,10 @@ from jaxlm.fitting import Estimates
 from jaxlm.inference import matrices
 from jaxlm.inference.distributions import Test
 from jaxlm.inference.refits import reached
+from jaxlm.inference.solution import Solution
 from jaxlm.numerics.batches import apply, repeated_for, shared, take
 from jaxlm.numerics.programs import Program, trace
 from jaxlm.runtime.compiler import for_each_problem
-
-if TYPE_CHECKING:
-    from jaxlm.inference.solution import Solution
 
 _ENTRIES = 2**22  # of the Jacobians that are held at once
 
@@ -40,11 +38,11 @@ def effects(estimates: Estimates, cov: np.ndarray, contrasts: np.ndarray, values
     return apply(matrices.inverse_root(basis.mT @ cov @ basis), departures)
 
 
-def _test(solution: "Solution", squares: np.ndarray, df: Any) -> Test:
+def _test(solution: Solution, squares: np.ndarray, df: Any) -> Test:
     return Test.of(squares / solution.working_cov[1] * solution.test_scale**2, df, solution.test_df)
 
 
-def errors(solution: "Solution", slopes: np.ndarray) -> np.ndarray:
+def errors(solution: Solution, slopes: np.ndarray) -> np.ndarray:
     """The standard errors of functions with these `(problems, q, p)` derivatives in the coefficients."""
     (matrix, scale), estimates = solution.working_cov, solution.estimates
     fixed = ~estimates.counted & np.isfinite(estimates.coef) & reached(estimates)[:, None]
@@ -54,7 +52,7 @@ def errors(solution: "Solution", slopes: np.ndarray) -> np.ndarray:
 
 
 def linear(
-    solution: "Solution", contrasts: np.ndarray, values: np.ndarray
+    solution: Solution, contrasts: np.ndarray, values: np.ndarray
 ) -> tuple[Test, np.ndarray, np.ndarray]:
     """The joint test, and each contrast's estimate and error."""
     estimates, se = solution.estimates, errors(solution, contrasts[None])
@@ -78,7 +76,7 @@ def selectors(tested: np.ndarray, absent: np.ndarray) -> np.ndarray:
     return np.eye(len(tested))[np.r_[np.flatnonzero(absent), np.flatnonzero(tested)]]
 
 
-def of_columns(solution: "Solution", tested: np.ndarray, absent: Any = False) -> Test:
+def of_columns(solution: Solution, tested: np.ndarray, absent: Any = False) -> Test:
     """That the `tested` coefficients are 0, if the `absent` ones are. Aliased and fixed ones do not count."""
     estimates, squares = solution.estimates, np.full(solution.size, np.nan)
     tested, absent = np.broadcast_arrays(tested & estimates.counted, absent & estimates.counted)
@@ -95,6 +93,11 @@ def of_columns(solution: "Solution", tested: np.ndarray, absent: Any = False) ->
     return _test(solution, np.where(lost, np.nan, squares), tested.sum(axis=1))
 
 
+def overall(solution: Solution) -> Test:
+    """Test that all of a linear model's coefficients are 0, the intercept aside."""
+    return of_columns(solution, ~solution.intercept)
+
+
 def _linearized(program: Program, coef: Array) -> tuple[Array, Array]:
     def flat(one: Array) -> tuple[Array, Array]:
         return (program(one).ravel(),) * 2
@@ -102,7 +105,7 @@ def _linearized(program: Program, coef: Array) -> tuple[Array, Array]:
     return jax.jacfwd(flat, has_aux=True)(coef)
 
 
-def delta(solution: "Solution", function: Callable[[Array], Array]) -> tuple[np.ndarray, np.ndarray]:
+def delta(solution: Solution, function: Callable[[Array], Array]) -> tuple[np.ndarray, np.ndarray]:
     """The value and standard error of a function of the vector of coefficients."""
     coef = solution.estimates.coef
     width = coef.shape[1]

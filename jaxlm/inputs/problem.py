@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.fitting import Task
+from jaxlm.fitting.task import Rules, Task
 from jaxlm.numerics.batches import select, take
 from jaxlm.options import Options
 from jaxlm.runtime import Batch
 from jaxlm.runtime.watch import Watch
-from jaxlm.solvers import Rules
 
 _NOTHING = Watch()
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlm.designs import Constant, Design
 from jaxlm.families import bind
-from jaxlm.fitting import Task
+from jaxlm.fitting.task import Task
 from jaxlm.fitting.traits import has_linear_score
 from jaxlm.inputs.arrays import Shape, as_rows, batch_shape, devices_for, flatten
 from jaxlm.inputs.checks import Wording, checked, shared_rows

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from jaxlm.fitting import Task
+from jaxlm.fitting.task import Task
 from jaxlm.inputs.checks import checked
 from jaxlm.inputs.constraints import constraints
 from jaxlm.inputs.problem import Context, Problem, rules_for

@@ -48,7 +48,7 @@ class Fit(Tidying, Predictions, Inferences):
         return self.summary()._repr_html_()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from jaxlm.results import pickling
+        from jaxlm.results import pickling  # few scripts need cloudpickle
 
         return pickling.loads, (pickling.dumps(self),)
 

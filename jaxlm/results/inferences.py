@@ -8,7 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlm.inference import Test, diagnostics, distributions, linear_model, profile, ratios, resampling, wald
+from jaxlm.inference import (
+    Solution,
+    Test,
+    diagnostics,
+    distributions,
+    linear_model,
+    profile,
+    ratios,
+    resampling,
+    wald,
+)
 from jaxlm.inference.hypotheses import read_hypothesis
 from jaxlm.numerics.programs import unwrapped
 from jaxlm.results.base import Base
@@ -88,10 +98,10 @@ class Inferences(Base):
     @precise()
     def f_test(self) -> TestResult:
         """That all of a linear model's coefficients are 0, the intercept aside."""
-        if (test := self._solution.f_test) is None:
+        if not self._solution.is_linear_model:
             other = "wald_test" if self._solution.is_robust else "lr_test with a fit of the intercept alone"
             raise ValueError(f"f_test is for a linear model. Use {other}.")
-        return self._result("Overall F test", test)
+        return self._result("Overall F test", wald.overall(self._solution))
 
     @precise()
     def lr_test(self, smaller: Base) -> TestResult:
@@ -171,7 +181,7 @@ class Inferences(Base):
 
         `method` resamples "rows" or "clusters" (the default with `cluster=`), or draws from the "model".
         """
-        refits = resampling.bootstrap(self._solution, draws, _generator(seed), method)
+        refits = Solution.refitted(resampling.resamples(self._solution, draws, _generator(seed), method))
         warn_of(refits)
         return self._refitted(refits, (int(draws), *self.shape))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxlm.inference import Solution
+from jaxlm.inference import Solution, wald
 from jaxlm.inference.refits import reached
 from jaxlm.numerics.batches import diagonals
 from jaxlm.results.base import Base
@@ -134,7 +134,7 @@ def _statistics(solution: Solution) -> Iterator[str]:
             yield ",  ".join([f"{deviance} {df}", *line(null_deviance="null deviance")])
         if estimated or solution.options.dispersion != 1:
             yield f"Dispersion: {number(solution.dispersion[0])} ({'estimated' if estimated else 'known'})"
-    if (test := solution.f_test) is not None and not np.isnan(test.stat[0]):
+    if solution.is_linear_model and not np.isnan((test := wald.overall(solution)).stat[0]):
         dfs = f"{number(test.df[0])} and {number(test.df_resid[0])}"
         yield f"F: {number(test.stat[0], 4)} on {dfs} degrees of freedom,  p: {probability(test.pvalue[0])}"
     yield from line(loglik="Log-likelihood", aic="AIC", bic="BIC")
