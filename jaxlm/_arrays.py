@@ -1,50 +1,66 @@
 """Fits of arrays: `fit_arrays` and `screen`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
+
+from numpy.typing import ArrayLike
 
 from jaxlm._shards import Cut, fit_sharded
 from jaxlm.designs import Augmented, Dense
 from jaxlm.fitting import estimate
 from jaxlm.inputs.arrays import as_matrix, as_rows
 from jaxlm.inputs.regression import Inputs, Predictor, per_row, read_regression
-from jaxlm.options import Options, read_options
+from jaxlm.options import Options, RegressionOptions, read_options, with_options_help
 from jaxlm.results import Fit, Origin
 from jaxlm.runtime import precise
 from jaxlm.runtime.devices import is_spread
 from jaxlm.tables import column_labels
 
 
+@with_options_help
 def fit_arrays(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
     names: Sequence[str] | None = None,
-    designs: Mapping[str, Any] | None = None,
-    **options: Any,
+    designs: Mapping[str, ArrayLike] | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> Fit:
-    """Fit `y` of shape (..., n) on `X` of shape (..., n, p). No intercept is added.
+    """Fit a regression to arrays. Leading axes broadcast, and each of their entries is a problem.
 
-    Leading axes broadcast, as do those of per-row options, and each entry is a problem of its own.
-    `names` are those of the columns. `designs` maps further parameters to their matrices.
+    Args:
+        X: The design, `(..., rows, p)`. No intercept is added.
+        y: The response, `(..., rows)`. A NaN here or in `X` leaves its row out.
+        names: The p names of the columns. The default is a table's own, or x0, x1 and so on.
+        designs: A matrix `(..., rows, columns)` for each further parameter that varies by row, as in
+            {"sigma": Z}.
     """
     with precise():
-        chosen = read_options("fit_arrays", options, predictors=designs)
+        chosen = read_options("fit_arrays", options, designs)
         return _fit("fit_arrays", lambda cut: _predictor(cut(X, 2), "X", names), [(X, 2)], y, designs, chosen)
 
 
+@with_options_help
 def screen(
-    X: Any,
-    y: Any,
-    candidates: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    candidates: ArrayLike,
     *,
     names: Sequence[str] | None = None,
-    designs: Mapping[str, Any] | None = None,
-    **options: Any,
+    designs: Mapping[str, ArrayLike] | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> Fit:
-    """Fit `y` on the controls `X` of shape (n, p) plus each row of `candidates` (m, n) in turn.
+    """Fit `y` on the controls plus each candidate in turn. The candidate's coefficient comes last.
 
-    The candidate's coefficient comes last. A NaN in a candidate leaves that row out of its fit alone.
+    Args:
+        X: The controls that all fits share, `(rows, p)`. No intercept is added.
+        y: The response, `(..., rows)`.
+        candidates: The further columns, `(m, rows)`. A NaN in one leaves that row out of its fit alone.
+        names: The names of the p controls, which that of the candidate may follow.
+        designs: A matrix `(..., rows, columns)` for each further parameter that varies by row, as in
+            {"sigma": Z}.
     """
 
     def first(cut: Cut) -> Predictor:
@@ -59,7 +75,7 @@ def screen(
         return Predictor(Augmented(Dense(controls), last), called, "X or candidates", last.shape[:-1])
 
     with precise():
-        chosen = read_options("screen", options, predictors=designs)
+        chosen = read_options("screen", options, designs)
         return _fit("screen", first, [(X, 2), (candidates, 1)], y, designs, chosen)
 
 
@@ -67,8 +83,8 @@ def _fit(
     entry: str,
     first: Callable[[Cut], Predictor],
     arrays: list[tuple[Any, int]],
-    y: Any,
-    designs: Mapping[str, Any] | None,
+    y: ArrayLike,
+    designs: Mapping[str, ArrayLike] | None,
     options: Options,
 ) -> Fit:
     """`first` makes the first predictor of `arrays`, or if they are sharded, of one shard of them."""
@@ -91,13 +107,13 @@ def _fit(
 
 
 def _predictor(
-    given: Any, label: str, names: Sequence[str] | None = None, rows: int | None = None
+    given: ArrayLike, label: str, names: Sequence[str] | None = None, rows: int | None = None
 ) -> Predictor:
     matrix = as_matrix(given, label, rows)
     return Predictor(Dense(matrix), column_names(given, matrix.shape[-1], names), label, matrix.shape[:-2])
 
 
-def column_names(given: Any, count: int, names: Sequence[str] | None) -> list[str]:
+def column_names(given: ArrayLike, count: int, names: Sequence[str] | None) -> list[str]:
     if names is None:
         own = column_labels(given)
         return own if own and all(isinstance(name, str) for name in own) else [f"x{j}" for j in range(count)]

@@ -1,40 +1,49 @@
 """Fits of tables: `fit`."""
 
+from __future__ import annotations
+
 import inspect
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
+
+from numpy.typing import ArrayLike
 
 from jaxlm.fitting import estimate
 from jaxlm.inputs.datasets import read_dataset
 from jaxlm.inputs.files import is_dataset, is_in_memory
 from jaxlm.inputs.frames import inputs_of
 from jaxlm.inputs.regression import read_regression
-from jaxlm.options import read_options
+from jaxlm.options import RegressionOptions, read_options, with_options_help
 from jaxlm.results import Fit, Origin
 from jaxlm.runtime import precise
 from jaxlm.tables import Frame, read_frame
 
 
+@with_options_help
 def fit(
     formula: str,
     table: Any,
     *,
     by: str | Sequence[str] | None = None,
     formulas: Mapping[str, str] | None = None,
-    responses: Any = None,
-    **options: Any,
+    responses: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> Fit:
-    """Fit a formula to a pandas, Polars or Arrow table, a dict of columns or a `pyarrow.dataset`.
+    """Fit a formula to a table: one model, or one for each group or response.
 
-    `by` gives one fit for each group. "y1 + y2 ~ x", or "~ x" with `responses`, gives one for each
-    response. `formulas` gives further parameters predictors of their own, as in {"sigma": "~ x"}.
-    Per-row options are columns' names or arrays.
+    Args:
+        formula: R's notation, as in "y ~ x + log(z)". With "y1 + y2 ~ x", each response is a problem.
+        table: A pandas, Polars or Arrow table, a dict of columns, or a `pyarrow.dataset` to stream.
+            Any option with a value for each row may be the name of one of its columns.
+        by: The column or columns whose groups are each fitted by themselves.
+        formulas: A right-hand side for each further parameter that varies by row, as in {"sigma": "~ x"}.
+        responses: For a formula "~ x", an array `(..., rows)` or a table with a column for each problem.
     """
     caller = inspect.currentframe().f_back  # type: ignore[union-attr]
     context = ChainMap(caller.f_locals, caller.f_globals) if caller else {}
     with precise():
-        chosen = read_options("fit", options, predictors=formulas)
+        chosen = read_options("fit", options, formulas)
         if is_dataset(table) and is_in_memory(table):  # it may be the caller's arrays, which could change
             table = table.to_table()
         if is_dataset(table):

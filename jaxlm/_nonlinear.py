@@ -1,14 +1,17 @@
 """Fits that are not linear in their coefficients: `fit_curve` and `mle`."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlm.designs import Curve
 from jaxlm.families.definition import arguments_of
@@ -23,34 +26,39 @@ from jaxlm.numerics.batches import shared
 from jaxlm.numerics.layout import Layout
 from jaxlm.numerics.programs import trace, unwrapped
 from jaxlm.objectives import FreeForm
-from jaxlm.options import Options, read_options
+from jaxlm.options import CurveOptions, MleOptions, Options, read_options, with_options_help
 from jaxlm.results import Fit, Origin
 from jaxlm.runtime import Batch, precise
 from jaxlm.runtime.watch import Watch
 from jaxlm.tables import column_labels
 
-_NEED_ROWS = ("weights", "freq_weights", "offset", "trials", "columns", "error_cov")
-_NEED_FAMILY = ("family", "link", "power", "dispersion", "firth")
 
+@with_options_help
+def fit_curve(
+    f: Callable[..., Any],
+    x: Any,
+    y: ArrayLike,
+    start: Mapping[str, ArrayLike],
+    **options: Unpack[CurveOptions],
+) -> Fit:
+    """Fit a nonlinear mean, under any family. No link applies.
 
-def fit_curve(f: Callable[..., Any], x: Any, y: Any, start: Mapping[str, Any], **options: Any) -> Fit:
-    """Fit the mean `f(x, **params)` to `y`, under any family. No link applies.
-
-    `x` is an array or a dict of arrays, with rows on the last axis; leading axes make a batch.
-    `start` names the scalar parameters, and an array in it holds a start for each problem.
+    Args:
+        f: The mean of all rows as `f(x, **params)`, written with `jax.numpy`.
+        x: An array `(..., rows)`, or a dict or table of such. Leading axes make a batch.
+        y: The response, `(..., rows)`.
+        start: A value for each scalar parameter, by name. An array holds one for each problem.
     """
     if not isinstance(start, Mapping) or not start:
         raise ValueError("start must be a dict with a value for each parameter of the curve.")
     if options.get("link") not in (None, "identity"):
         raise ValueError("fit_curve takes no link: the curve is the mean itself.")
     with precise():
-        chosen = read_options(
-            "fit_curve", {**options, "link": "identity", "start": start}, ("firth", "error_cov")
-        )
-        y, further = as_numbers(y, "y"), chosen.family.parameters[1:]
-        if not y.ndim:
+        chosen = read_options("fit_curve", options, link="identity", start=start)
+        response, further = as_numbers(y, "y"), chosen.family.parameters[1:]
+        if not response.ndim:
             raise ValueError("y must be an array, with rows on its last axis.")
-        rows, takes = y.shape[-1], arguments_of(unwrapped(f))
+        rows, takes = response.shape[-1], arguments_of(unwrapped(f))
         names = [name for name in start if name in takes or name.partition("~")[0] not in further]
         names += [name for name in chosen.fixed if name in takes and name not in start]
         if unstarted := [name for name, needed in list(takes.items())[1:] if needed and name not in names]:
@@ -61,7 +69,9 @@ def fit_curve(f: Callable[..., Any], x: Any, y: Any, start: Mapping[str, Any], *
             x = as_rows(x, "x", rows)
         leading = batch_shape({f"x {i}": leaf.shape[:-1] for i, leaf in enumerate(jax.tree.leaves(x))})
         inputs = Inputs(
-            y, {"": Predictor(Curve.of(f, x, names), names, "x", leading)}, per_row(chosen.numbers, rows)
+            response,
+            {"": Predictor(Curve.of(f, x, names), names, "x", leading)},
+            per_row(chosen.numbers, rows),
         )
         layout = Layout.of(dict.fromkeys(names, 0.0))
         origin = Origin(
@@ -71,6 +81,7 @@ def fit_curve(f: Callable[..., Any], x: Any, y: Any, start: Mapping[str, Any], *
         return Fit._of(problem, estimate(problem.task), origin)
 
 
+@with_options_help
 def mle(
     loglik: Callable[[Any, Any], Any],
     start: Any,
@@ -78,15 +89,20 @@ def mle(
     *,
     in_axes: Any = None,
     start_axes: Any = None,
-    **options: Any,
+    **options: Unpack[MleOptions],
 ) -> Fit:
-    """Maximize `loglik(params, data)`, where `params` is a pytree shaped like `start`.
+    """Maximize any log-likelihood.
 
-    `in_axes` and `start_axes` mark the batched parts of `data` and `start`, as in `jax.vmap`. The
-    function returns one value for each row, or their sum, which leaves no `nobs` or robust covariance.
+    Args:
+        loglik: The function `loglik(params, data)`, written with `jax.numpy`. It returns a value for
+            each row, or their sum, which leaves no `nobs` and no robust covariance.
+        start: A pytree of starting values, which gives `params` its structure.
+        data: A pytree of arrays, or a table.
+        in_axes: The batch axis of each part of `data`, as in `jax.vmap`. None makes a single fit.
+        start_axes: The same for `start`.
     """
     with precise():
-        chosen = replace(read_options("mle", options, (*_NEED_ROWS, *_NEED_FAMILY)), dispersion=1.0)
+        chosen = replace(read_options("mle", options), dispersion=1.0)
         starts, rows = Batched.parameters(start, start_axes), Batched.data(data, in_axes)
         layout = Layout.of(starts.rebuild([np.zeros(leaf.shape[1:]) for leaf in starts.arrays]))
         names, function = layout.names, unwrapped(loglik)

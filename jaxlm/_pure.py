@@ -1,11 +1,14 @@
 """The engine as a pure function: `solve`."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from jaxlm._arrays import column_names
 from jaxlm.designs import Dense
@@ -14,27 +17,32 @@ from jaxlm.inputs.checks import invalid_problems
 from jaxlm.inputs.constraints import constraints
 from jaxlm.inputs.problem import rules_for
 from jaxlm.inputs.regression import Inputs, Predictor, assemble
-from jaxlm.options import read_options
-
-_NEED_HOST = ("cov", "cluster", "time", "lags", "error_cov", "small_sample", "on_invalid", "progress", "mesh")
+from jaxlm.options import SolveOptions, read_options, with_options_help
 
 
+@with_options_help
 def solve(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    family: Any = "gaussian",
     names: Sequence[str] | None = None,
-    designs: Mapping[str, Any] | None = None,
-    **options: Any,
+    designs: Mapping[str, ArrayLike] | None = None,
+    **options: Unpack[SolveOptions],
 ) -> Result:
-    """`fit_arrays` for use under `jit`, `vmap` and `grad`: `coef`, `cov`, `loglik` and `status`.
+    """Fit arrays under `jit`, `vmap` and `grad`, and return `coef`, `cov`, `loglik` and `status`.
 
     It computes in its inputs' precision and never raises on values. What only the host can settle, such
     as separation, is `not_converged`. Derivatives come from the implicit function theorem at the
     maximum, and are NaN for a problem that failed.
+
+    Args:
+        X: The design, `(..., rows, p)`. No intercept is added.
+        y: The response, `(..., rows)`.
+        names: The p names by which `fixed`, `bounds` and `start` know the columns.
+        designs: A matrix `(..., rows, columns)` for each further parameter that varies by row, as in
+            {"sigma": Z}.
     """
-    chosen = read_options("solve", {**options, "family": family}, _NEED_HOST, designs)
+    chosen = read_options("solve", options, designs)
     X, y = jnp.asarray(X), jnp.asarray(y)
     dtype = jnp.promote_types(jnp.result_type(X, y, 1.0), jnp.float32)
     matrices = {"X": X} | {f"designs[{name!r}]": Z for name, Z in (designs or {}).items()}

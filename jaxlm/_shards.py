@@ -35,7 +35,7 @@ NAME = "arrays that are sharded by rows"
 
 
 def fit_sharded(read: Read, arrays: Sequence[tuple[Any, int]], options: Options, origin: Origin) -> Fit:
-    """Fit the entry point's `arrays`, which are given as a `Cut` takes them. `read` makes the inputs of them."""
+    """Fit the entry point's `arrays`, each paired with its number of axes in one problem."""
     spread = [(array, axes) for array, axes in arrays if devices.is_spread(array)]
     lead, axes = min(spread, key=lambda pair: pair[0].sharding.shard_shape(pair[0].shape)[0] / len(pair[0]))
     depth = max(np.ndim(array) - axes for array, axes in arrays)

@@ -1,22 +1,188 @@
-"""The options of a fit, checked once and then passed around as one frozen object."""
+"""The options of a fit: their types and help, and one frozen object that holds them once they are checked.
+
+An option is declared once, in a `TypedDict` below. Editors, `help` and `read_options` all read that.
+"""
 
 import difflib
+import inspect
 import math
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
-from functools import cached_property, lru_cache
+import textwrap
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral, Real
-from typing import Any
+from typing import Annotated, Any, Literal, Protocol, TypedDict, TypeVar, get_args
 
 from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
 from jaxlm.families import Family, find_family
 
-COVARIANCES = ("observed", "expected", "opg", "HC0", "HC1", "HC2", "HC3", "HAC", "jackknife")
+FamilyName = Literal[
+    "gaussian",
+    "student_t",
+    "poisson",
+    "quasipoisson",
+    "negative_binomial",
+    "zero_inflated_poisson",
+    "binomial",
+    "quasibinomial",
+    "beta",
+    "gamma",
+    "inverse_gaussian",
+    "tweedie",
+]
+LinkName = Literal["identity", "log", "logit", "probit", "cloglog", "inverse", "inverse_squared", "sqrt"]
+FreeFormCov = Literal["observed", "opg", "HC0", "HC1", "HAC", "jackknife"]
+Cov = Literal["observed", "expected", "opg", "HC0", "HC1", "HC2", "HC3", "HAC", "jackknife"]
+PerRow = ArrayLike | None  # `(..., rows)`, a scalar, or for a table the name of a column
+Bounds = tuple[ArrayLike | None, ArrayLike | None] | ArrayLike
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+class Optimizer(Protocol):
+    """An optax `GradientTransformation`, described here so that optax need not be imported."""
+
+    @property
+    def update(self) -> Callable[..., Any]: ...
+
+
+def _choices(names: object) -> str:
+    return ", ".join(f'"{name}"' for name in get_args(names))
+
+
+class _FamilyOptions(TypedDict, total=False):
+    family: Annotated[
+        FamilyName | Family,
+        f"The response's distribution: {_choices(FamilyName)}, or one made by `jaxlm.family`. The default "
+        'is "gaussian".',
+    ]
+    power: Annotated[float | None, 'The power of the mean in the variance of "tweedie", at least 1.']
+    dispersion: Annotated[
+        Literal["pearson", "mle"] | float | None,
+        'A known number, "pearson" for X² / (n − p), or for a gaussian "mle", which is RSS / n. The '
+        'default is "pearson" if the family has a dispersion, and else 1.',
+    ]
+    weights: Annotated[
+        PerRow,
+        "Prior weights `(..., rows)`, as in R: inverse variances up to scale, or a factor on each row's "
+        "log-likelihood. A row of weight 0 is left out.",
+    ]
+    freq_weights: Annotated[PerRow, "How often each row occurs, `(..., rows)`. They count in `nobs`."]
+    offset: Annotated[PerRow, "A known term `(..., rows)` that is added to the first predictor."]
+    trials: Annotated[PerRow, "Binomial totals `(..., rows)`. The response is then the successes."]
+    columns: Annotated[
+        Mapping[str, ArrayLike] | None,
+        "The further inputs `(..., rows)` that your own family takes, by name.",
+    ]
+
+
+class _LinearOptions(TypedDict, total=False):
+    link: Annotated[
+        LinkName | None, f"The first parameter's link, in place of the family's own: {_choices(LinkName)}."
+    ]
+    firth: Annotated[
+        bool,
+        "Whether to add Jeffreys' penalty, which keeps binomial and Poisson estimates finite.",
+    ]
+    start: Annotated[
+        Mapping[str, ArrayLike] | None, "Starting values by coefficient. The others start from the data."
+    ]
+
+
+class _SearchOptions(TypedDict, total=False):
+    fixed: Annotated[
+        Mapping[str, ArrayLike] | None,
+        'Coefficients to hold at a value, as in {"x": 1}. An array holds a value for each problem.',
+    ]
+    bounds: Annotated[
+        Mapping[str, Bounds] | None, 'A pair (low, high) by coefficient, as in {"x": (0, None)}.'
+    ]
+    optimizer: Annotated[
+        Literal["newton", "lbfgs"] | Optimizer, '"newton" (the default), "lbfgs" or any optax transformation.'
+    ]
+    max_iter: Annotated[
+        int | None,
+        "The most steps in one run of the optimizer. The default is 100; 2,000 for curves and `mle`; and "
+        "10,000 with optax.",
+    ]
+    tol: Annotated[
+        float | None, "The Newton decrement at which to stop. The default is ε^0.8, or 3e-13 in float64."
+    ]
+
+
+class _HostOptions(TypedDict, total=False):
+    cluster: Annotated[
+        PerRow | Sequence[ArrayLike], "Each row's cluster, `(rows,)`, or a pair of such for two-way errors."
+    ]
+    lags: Annotated[int | None, 'How many earlier times cov="HAC" allows a row to be correlated with.']
+    time: Annotated[
+        PerRow, 'Each row\'s time, `(rows,)`, for cov="HAC". The default is the order of the rows.'
+    ]
+    small_sample: Annotated[
+        bool, "Whether tests use t and F where further parameters are estimated. The default is True."
+    ]
+    on_invalid: Annotated[
+        Literal["raise", "status"],
+        'Whether a bad value is an error ("raise", the default), or fails only its own problem ("status").',
+    ]
+    progress: Annotated[bool | None, "Whether to show a progress bar. By default only long work has one."]
+    mesh: Annotated[Mesh | None, "The devices to divide the work among."]
+
+
+_COV = 'The covariance that errors, tests and intervals follow: {}. The default is "observed".'
+
+
+class CurveOptions(_FamilyOptions, _SearchOptions, _HostOptions, total=False):
+    """The options of `fit_curve`."""
+
+    cov: Annotated[Cov, _COV.format(_choices(Cov))]
+
+
+class RegressionOptions(CurveOptions, _LinearOptions, total=False):
+    """The options of `fit`, `fit_arrays` and `screen`."""
+
+    error_cov: Annotated[
+        ArrayLike | None,
+        "The covariance `(..., rows, rows)` of gaussian errors, up to scale, for generalized least squares.",
+    ]
+
+
+class MleOptions(_SearchOptions, _HostOptions, total=False):
+    """The options of `mle`."""
+
+    cov: Annotated[FreeFormCov, _COV.format(_choices(FreeFormCov))]
+
+
+class SolveOptions(_FamilyOptions, _LinearOptions, _SearchOptions, total=False):
+    """The options of `solve`."""
+
+
+NAMES = tuple(RegressionOptions.__annotations__)
+_TAKES: dict[str, type] = {
+    **dict.fromkeys(("fit", "fit_arrays", "screen"), RegressionOptions),
+    "fit_curve": CurveOptions,
+    "mle": MleOptions,
+    "solve": SolveOptions,
+}
+
+
+def with_options_help(function: Function) -> Function:
+    """Append to an entry point's docstring the help for each option that it takes."""
+    entries = [
+        textwrap.fill(
+            f"{name}: {hint.__metadata__[0]}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8
+        )
+        for name, hint in _TAKES[function.__name__].__annotations__.items()
+    ]
+    function.__doc__ = "\n".join([inspect.cleandoc(function.__doc__ or ""), "", "Options:", *entries])
+    return function
 
 
 @dataclass(frozen=True, eq=False)
 class Options:
+    """The checked options of a fit. Per-row inputs are still as the caller gave them."""
+
     family: Family
     # Per-row inputs: arrays, scalars, or for a table the names of its columns.
     weights: Any = None
@@ -42,7 +208,7 @@ class Options:
     max_iter: int | None = None
     tol: float | None = None
     progress: bool | None = None
-    mesh: Any = None
+    mesh: Mesh | None = None
 
     @cached_property
     def numbers(self) -> dict[str, Any]:
@@ -75,40 +241,28 @@ class Options:
         return given if self.time is None else given | {"time": self.time}
 
 
-NAMES = ("link", "power", *(one.name for one in fields(Options)))
-
-
 def read_options(
     caller: str,
-    given: Mapping[str, Any],
-    refused: Collection[str] = (),
-    predictors: Mapping[str, Any] | None = None,
+    given: Mapping[str, object],
+    predictors: Mapping[str, object] | None = None,
+    **implied: object,
 ) -> Options:
-    """Check the options that `caller` was `given`. `predictors` are the further parameters with their own."""
-    if predictors is None and not refused and all(type(value) is str for value in given.values()):
-        return _of_words(caller, **given)
-    return _read(caller, given, refused, {} if predictors is None else predictors)
+    """Check the options that the entry point `caller` was `given`, and fill in the defaults.
 
-
-@lru_cache(256)
-def _of_words(caller: str, /, **given: str) -> Options:
-    """The usual options, such as a family's name, take longer to check than a small fit can spare."""
-    return _read(caller, given, (), {})
-
-
-def _read(
-    caller: str, given: Mapping[str, Any], refused: Collection[str], predictors: Mapping[str, Any]
-) -> Options:
+    `predictors` names the further parameters that have their own. `implied` options are set by `caller`.
+    """
+    predictors, takes = {} if predictors is None else predictors, _TAKES[caller].__annotations__
     if not isinstance(predictors, Mapping):
         what = "formulas" if caller == "fit" else "designs"
         raise ValueError(f"{what} must be a dict by further parameter, as in {what}={{'sigma': ...}}.")
     for name in given:
         if name not in NAMES:
-            close = difflib.get_close_matches(name, NAMES, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The options are: {', '.join(NAMES)}."
+            close = difflib.get_close_matches(name, takes, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The options are: {', '.join(takes)}."
             raise ValueError(f"{caller} has no option {name!r}. {hint}")
-    chosen = {name: value for name, value in given.items() if value is not None}
-    if misplaced := [name for name in chosen if name in refused]:
+    chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    chosen |= implied
+    if misplaced := [name for name in chosen if name not in takes and name not in implied]:
         raise ValueError(f"The option {misplaced[0]!r} does not apply to {caller}.")
     link, power = chosen.pop("link", None), chosen.pop("power", None)
     if power is not None and not _is_positive(power):
@@ -124,7 +278,7 @@ def _read(
     return options
 
 
-def _is_positive(value: Any) -> bool:
+def _is_positive(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
 
 
@@ -133,10 +287,10 @@ def _check_values(options: Options) -> None:
         if not valid:
             raise ValueError(f"{name} must be {expected}, not {getattr(options, name)!r}.")
 
-    def among(value: Any, choices: Collection[str]) -> bool:
+    def among(value: object, choices: Collection[str]) -> bool:
         return isinstance(value, str) and value in choices
 
-    require("cov", among(options.cov, COVARIANCES), f"one of {', '.join(COVARIANCES)}")
+    require("cov", among(options.cov, get_args(Cov)), f"one of {', '.join(get_args(Cov))}")
     require("on_invalid", among(options.on_invalid, ("raise", "status")), '"raise" or "status"')
     known = among(options.dispersion, ("pearson", "mle")) or _is_positive(options.dispersion)
     require("dispersion", known, '"pearson", "mle" or a positive number')

@@ -41,7 +41,12 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-        options = {"family": self.family, "link": self.link, "power": self.power, **(self.options or {})}
+        options: dict[str, Any] = {
+            "family": self.family,
+            "link": self.link,
+            "power": self.power,
+            **(self.options or {}),
+        }
         if sample_weight is not None:
             options["freq_weights"] = _check_sample_weight(sample_weight, X, ensure_non_negative=True)
         names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])

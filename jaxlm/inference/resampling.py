@@ -46,7 +46,7 @@ def _repeated(task: Task, field: str, layers: np.ndarray) -> Task:
     leaf, task = select(layers.reshape(-1, n), draw * own + problem % own), task.select(problem)
     model = task.batch.objective
     if isinstance(model, FreeForm):
-        model = replace(model, count=leaf)
+        model = replace(model, count=leaf)  # type: ignore[arg-type]  # a batch gathers a Selection
     else:
         model = replace(model, rows=model.rows._replace(**{field: leaf}))
     return replace(task, batch=replace(task.batch, objective=model))
@@ -96,7 +96,7 @@ def _resampled(fitted: Fitted, rng: np.random.Generator, draws: int, codes: np.n
 
 
 def resamples(fitted: Fitted, draws: int, rng: np.random.Generator, method: str | None) -> Problem:
-    """Return every problem `draws` times, draw by draw. Problems that share their rows share the resamples."""
+    """Return every problem `draws` times, draw by draw. Those that share rows share the resamples."""
     data, options = fitted.data, fitted.options
     method = method or ("clusters" if options.ways else "rows")
     if method not in ("rows", "clusters", "model"):

@@ -35,19 +35,14 @@ def _divisor(model: Regression, point: Array) -> Array:
 
 
 def _moments(model: Regression, point: Array) -> list[Array]:
-    """Return the total weight, and the weighted totals of the response and of the mean that the offset gives."""
-    return [
-        *map(
-            model.rows.total,
-            model.per_row(_row_moments, [a for a in model.rows.offsets[:1] if a is not None]),
-        )
-    ]
+    """Return the total weight, and the weighted totals of the response and of the offset's mean."""
+    offsets = [offset for offset in model.rows.offsets[:1] if offset is not None]
+    return [model.rows.total(rows) for rows in model.per_row(_row_moments, offsets)]
 
 
 def _row_moments(likelihood: Likelihood, values: Values, offsets: Etas) -> list[jax.Array]:
-    return [
-        precision(values) * one for one in (1.0, observed(values), *map(likelihood.links[0].value, offsets))
-    ]
+    weight, means = precision(values), map(likelihood.links[0].value, offsets)
+    return [weight * 1.0, weight * observed(values), *(weight * mean for mean in means)]
 
 
 def deviance(fitted: Fitted) -> np.ndarray:

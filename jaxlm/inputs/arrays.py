@@ -17,8 +17,6 @@ Shape = tuple[int, ...]
 
 def as_numbers(given: Any, what: str) -> Any:
     """An array of real numbers, with NaN where one is missing. On an accelerator it stays there."""
-    if type(given) is np.ndarray and given.dtype == np.float64:
-        return _kept(given)
     if isinstance(given, jax.core.Tracer):
         raise ValueError(f"{what} is being traced by jit, vmap or grad. Use jaxlm.solve there.")
     if isinstance(given, jax.Array) and any(device.platform != "cpu" for device in given.devices()):

@@ -38,12 +38,8 @@ def _slabs(array: np.ndarray) -> Iterator[np.ndarray]:
 def _all(test: Callable[[Any], Any], leaf: Any) -> bool:
     array = leaf.array if isinstance(leaf, Selection) else leaf
     if array.size <= _SLAB or not isinstance(array, np.ndarray):
-        return _holds(test(array))
-    return all(scan(lambda slab: _holds(test(slab)), _slabs(array), array.size))
-
-
-def _holds(flags: Any) -> bool:
-    return np.count_nonzero(flags) == flags.size if isinstance(flags, np.ndarray) else bool(flags.all())
+        return bool(test(array).all())
+    return all(scan(lambda slab: test(slab).all(), _slabs(array), array.size))
 
 
 def _finite(array: Any) -> Any:
@@ -90,7 +86,7 @@ def checked(
     parts = partial(_parts, model, 1 if groups else size)
     entries = rows.y.size if isinstance(rows.y, np.ndarray) else 0
     supported = family.support is None or all(
-        scan(lambda part: _holds(_supported(family, part[1].rows)), parts(), entries)
+        scan(lambda part: bool(_supported(family, part[1].rows).all()), parts(), entries)
     )
     if supported and all(spotless.values()):
         return model, None

@@ -3,7 +3,6 @@
 import difflib
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,8 +36,6 @@ def constraints(
 
     With `xp=jax.numpy` the values may be traced, and are not checked.
     """
-    if xp is np and not (options.fixed or options.bounds or options.start):
-        return _unconstrained(len(names))
 
     def numbers(what: str, name: str, value: Any) -> Any:
         try:
@@ -82,12 +79,6 @@ def constraints(
     start = filled(dict(column("start", name, value) for name, value in options.start.items()), np.nan)
     box = Box(filled(lower, -np.inf), filled(upper, np.inf))
     return start, box if len(box.lower) == len(box.upper) else Box(*xp.broadcast_arrays(*box))
-
-
-@lru_cache(64)
-def _unconstrained(width: int) -> tuple[np.ndarray, Box]:
-    start, *bounds = (np.broadcast_to(value, (1, width)) for value in (np.nan, -np.inf, np.inf))  # read-only
-    return start, Box(*bounds)
 
 
 def _locate(what: str, name: str, names: Sequence[str], links: Mapping[str, Link]) -> tuple[int, Link | None]:

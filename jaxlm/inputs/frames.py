@@ -1,7 +1,6 @@
 """From a table's frame to the inputs of a regression."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxlm.designs import Coded, Columnar, Constant, Dense, Design, Dummies
 from jaxlm.families.links import PROBABILITY
@@ -15,7 +14,7 @@ _DENSE_ENTRIES = 2**19  # up to here a dense design costs less than compiling fo
 _MOST_VECTORS = 64  # columns; each is an argument of the compiled program
 
 
-def inputs_of(frame: Frame, responses: ArrayLike | None, options: Options, total: int = 0) -> Inputs:
+def inputs_of(frame: Frame, responses: object, options: Options, total: int = 0) -> Inputs:
     """For one batch of a stream, `total` is the rows of all, so that all store their designs alike."""
     rows = len(frame.usable)
     if frame.response_levels and options.family.limits != PROBABILITY and options.family.builtin:

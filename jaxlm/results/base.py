@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -11,17 +11,18 @@ from jaxlm.results.origin import Origin
 from jaxlm.runtime import precise
 
 _LARGE = 2**16  # bytes
+Part = TypeVar("Part", bound="Base")
 
 
-def member(compute: Callable[[Any], Any]) -> Any:
-    """A property of which the caller gets a copy, in the batch's shape. `compute` gives it flat.
+def member(compute: Callable[[Part], np.ndarray]) -> Callable[[Part], np.ndarray]:
+    """Wrap a getter of a flat array, so that the caller gets a copy in the batch's shape.
 
     A large copy is made only once, so that `fit.coef[i]` in a loop is not quadratic. All callers share
     it, so it is read-only.
     """
 
     @wraps(compute)
-    def get(self: "Base") -> Any:
+    def get(self: Part) -> Any:
         name = compute.__name__
         if name not in self._kept:
             value = self._shaped(compute(self))
@@ -31,7 +32,7 @@ def member(compute: Callable[[Any], Any]) -> Any:
             self._kept[name] = value
         return self._kept[name].view()  # of its own, since even a read-only array can be given a new shape
 
-    return property(get)
+    return get
 
 
 class Base:

@@ -41,4 +41,4 @@ def _column(fit: Fit) -> tuple[dict[str, str], dict[str, str]]:
         labels = _LABELS | ({"r2": "R²"} if fit._solution.is_linear_model else {})
         values = {name: getattr(fit, name) for name in labels if name == "nobs" or fit._solution.has(name)}
     statistics = {labels[name]: statistic(name, v) for name, v in values.items() if not np.isnan(v)}
-    return estimates, {"Status": fit.status, **statistics}
+    return estimates, {"Status": str(fit.status), **statistics}

@@ -21,18 +21,18 @@ class TestResult:
     __test__ = False  # for pytest, which would collect it by its name
 
     title: str
-    stat: Any  # F, or χ² where `df_resid` is infinite. For `derived`, t or z
-    df: Any
-    df_resid: Any
-    pvalue: Any
-    estimate: Any = None
-    se: Any = None
-    low: Any = None
-    high: Any = None
-    value: Any = None  # of Wilks' or Pillai's criterion
+    stat: np.ndarray  # F, or χ² where `df_resid` is infinite. For `derived`, t or z
+    df: np.ndarray
+    df_resid: np.ndarray
+    pvalue: np.ndarray
+    estimate: np.ndarray | None = None
+    se: np.ndarray | None = None
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
+    value: np.ndarray | None = None  # of Wilks' or Pillai's criterion
     terms: tuple[str, ...] = ()
-    lr: np.ndarray | float | None = None  # twice the difference of the log-likelihoods
-    null: np.ndarray | float | None = None  # what `derived` tests against
+    lr: np.ndarray | None = None  # twice the difference of the log-likelihoods
+    null: np.ndarray | None = None  # what `derived` tests against
     _keys: Mapping[str, np.ndarray] = field(default_factory=dict)
     _kind: str = "pandas"
 

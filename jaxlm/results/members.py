@@ -38,102 +38,121 @@ class Members(Base):
             return self._origin.layout.unflatten(coef)
         return dict(zip(self.names, np.moveaxis(coef, -1, 0), strict=True))
 
+    @property
     @member
-    def coef(self) -> Any:
+    def coef(self) -> np.ndarray:
         """The estimates: NaN where aliased, and ±inf or NaN where there is no finite limit."""
         return self._solution.estimates.coef
 
+    @property
     @member
-    def se(self) -> Any:
+    def se(self) -> np.ndarray:
         """Standard errors: NaN if fixed, aliased, infinite or at a bound, and all NaN on a link's edge."""
         return self._solution.se
 
+    @property
     @member
     @precise()
-    def cov(self) -> Any:
+    def cov(self) -> np.ndarray:
         """The covariance of the estimates."""
         return self._solution.cov
 
+    @property
     @member
     @precise()
-    def stat(self) -> Any:
+    def stat(self) -> np.ndarray:
         """Each estimate over its standard error."""
         return self._solution.stat
 
+    @property
     @member
     @precise()
-    def pvalue(self) -> Any:
+    def pvalue(self) -> np.ndarray:
         """The two-sided p-value of each coefficient being 0."""
         return self._solution.pvalue
 
+    @property
     @member
-    def status(self) -> Any:
+    def status(self) -> np.ndarray:
         """How each problem ended: the name of a `Status`, in lower case."""
         return STATUS[self._solution.estimates.status]
 
+    @property
     @member
-    def converged(self) -> Any:
+    def converged(self) -> np.ndarray:
         """Whether the status is "converged"."""
         return self._solution.estimates.status == Status.CONVERGED
 
+    @property
     @member
-    def iterations(self) -> Any:
+    def iterations(self) -> np.ndarray:
         """The optimizer's steps."""
         return self._solution.estimates.iterations
 
+    @property
     @member
-    def at_bound(self) -> Any:
+    def at_bound(self) -> np.ndarray:
         """Which coefficients are at a bound."""
         return self._solution.estimates.at_bound
 
+    @property
     @member
-    def nobs(self) -> Any:
+    def nobs(self) -> np.ndarray:
         """The rows that were used, counted with their frequency weights."""
         return whole(self._solution.estimates.nobs)
 
+    @property
     @member
     @precise()
-    def df_resid(self) -> Any:
+    def df_resid(self) -> np.ndarray:
         """`nobs` less the rank of the first predictor."""
         return whole(self._solution.df_resid)
 
+    @property
     @member
-    def dispersion(self) -> Any:
+    def dispersion(self) -> np.ndarray:
         """The estimated or known dispersion: σ² for the gaussian."""
         return self._statistic("dispersion")
 
+    @property
     @member
-    def loglik(self) -> Any:
+    def loglik(self) -> np.ndarray:
         """The log-likelihood at the estimates; NaN for a family without a density."""
         return self._statistic("loglik")
 
+    @property
     @member
-    def aic(self) -> Any:
+    def aic(self) -> np.ndarray:
         """Akaike's criterion, which counts an estimated dispersion and every further coefficient."""
         return self._statistic("aic")
 
+    @property
     @member
-    def bic(self) -> Any:
+    def bic(self) -> np.ndarray:
         """The Bayesian information criterion."""
         return self._statistic("bic")
 
+    @property
     @member
-    def deviance(self) -> Any:
+    def deviance(self) -> np.ndarray:
         """Twice the log-likelihood lost against a saturated model: the RSS for the gaussian."""
         return self._statistic("deviance")
 
+    @property
     @member
-    def null_deviance(self) -> Any:
+    def null_deviance(self) -> np.ndarray:
         """The deviance with only the intercept, if there is one, and the offset."""
         return self._statistic("null_deviance")
 
+    @property
     @member
-    def r2(self) -> Any:
+    def r2(self) -> np.ndarray:
         """The share of the null deviance that is explained: uncentred without an intercept."""
         return self._statistic("r2")
 
+    @property
     @member
-    def adj_r2(self) -> Any:
+    def adj_r2(self) -> np.ndarray:
         """`r2`, adjusted for the degrees of freedom."""
         return self._statistic("adj_r2")
 

@@ -19,9 +19,9 @@ from jaxlm.tables.checks import check_choice
 class HeldOut(NamedTuple):
     """Totals over the `nobs` held-out rows that are complete."""
 
-    loglik: Any
-    deviance: Any
-    nobs: Any
+    loglik: np.ndarray
+    deviance: np.ndarray
+    nobs: np.ndarray
 
 
 class Predictions(Base):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import unicodedata
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,9 @@ from .columns import Column, Labels, Numbers
 _WIDE_INTEGERS = ("Int128", "UInt128")  # of Polars; NumPy has no such types
 
 
-def library(value: Any) -> str:
+def library(value: object) -> str:
     """The package that defines a value's type or a base of it, found without importing any."""
-    return _library_of(type(value))  # type: ignore[arg-type]
-
-
-@lru_cache(256)
-def _library_of(kind: type) -> str:
-    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    packages = (base.__module__.partition(".")[0] for base in type(value).__mro__)
     return next((package for package in packages if package in ("pandas", "polars", "pyarrow")), "")
 
 
