@@ -87,7 +87,7 @@ def _fit(
     designs: Mapping[str, ArrayLike] | None,
     options: Options,
 ) -> Fit:
-    """`first` makes the first predictor of `arrays`, or if they are sharded, of one shard of them."""
+    """Fit arrays. `first` makes the first predictor of `arrays`, or of one shard of them."""
     matrices = designs or {}
 
     def read(cut: Cut, options: Options) -> Inputs:
@@ -114,6 +114,7 @@ def _predictor(
 
 
 def column_names(given: ArrayLike, count: int, names: Sequence[str] | None) -> list[str]:
+    """Return the `count` names of a matrix's columns: as given, a table's own, or x0, x1 and so on."""
     if names is None:
         own = column_labels(given)
         return own if own and all(isinstance(name, str) for name in own) else [f"x{j}" for j in range(count)]

@@ -1,8 +1,11 @@
 """Least squares in closed form. It shares no arithmetic with the optimizer, so each checks the other."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlm.inputs.arrays import as_matrix, as_numbers, as_rows, batch_shape
 
@@ -10,16 +13,25 @@ _SLAB = 2**15  # entries that stay in the cache
 
 
 class LeastSquares(NamedTuple):
+    """The estimates and errors `(..., p)` of least squares, and their covariance `(..., p, p)`."""
+
     coef: np.ndarray
     se: np.ndarray
     cov: np.ndarray  # with the variance estimated as RSS / (n − p)
 
 
-def closed_form(X: Any, y: Any, *, weights: Any = None, error_cov: Any = None) -> LeastSquares:
-    """The solution of the normal equations XᵀΣ⁻¹X · coef = XᵀΣ⁻¹y, batched as in `fit_arrays`.
+def closed_form(
+    X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None, error_cov: ArrayLike | None = None
+) -> LeastSquares:
+    """Solve the normal equations XᵀΣ⁻¹X · coef = XᵀΣ⁻¹y, batched as in `fit_arrays`.
 
-    Σ is the identity, the inverse of `weights`, or `error_cov`. Rows with a NaN are left out. X must
-    have full rank. It is solved by the singular value decomposition, since XᵀX would halve the digits.
+    It uses the singular value decomposition, since XᵀX would halve the digits.
+
+    Args:
+        X: The design, `(..., rows, p)`, which must have full rank.
+        y: The response, `(..., rows)`. A NaN here or in `X` leaves its row out.
+        weights: The diagonal `(..., rows)` of Σ⁻¹. By default Σ is the identity.
+        error_cov: Σ itself, `(..., rows, rows)`, in place of `weights`.
     """
     X = np.asarray(as_matrix(X, "X"), np.float64)
     rows, width = X.shape[-2:]
@@ -57,7 +69,7 @@ def closed_form(X: Any, y: Any, *, weights: Any = None, error_cov: Any = None) -
 
 
 def _projected(basis: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The coordinates of `y` in an orthonormal basis, and the sum of squares that it leaves."""
+    """Return the coordinates of `y` in an orthonormal basis, and the sum of squares that it leaves."""
     if basis.ndim == 2 and y.ndim == 2 and y.size > _SLAB and len(y) > 128:
         halves = [_projected(basis, half) for half in np.array_split(y, 2)]
         return tuple(map(np.concatenate, zip(*halves, strict=True)))  # type: ignore[return-value]
@@ -72,7 +84,7 @@ def _apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 
 def _whitener(error_cov: np.ndarray, keep: np.ndarray) -> np.ndarray:
-    """Σ^(−½) of the rows that are kept."""
+    """Return Σ^(−½) of the rows that are kept."""
     rows = keep.shape[-1]
     if error_cov.shape[-2:] != (rows, rows):
         raise ValueError(f"error_cov must have the shape ({rows}, {rows}), not {error_cov.shape}.")

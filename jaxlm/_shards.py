@@ -36,10 +36,10 @@ NAME = "arrays that are sharded by rows"
 
 def fit_sharded(read: Read, arrays: Sequence[tuple[Any, int]], options: Options, origin: Origin) -> Fit:
     """Fit the entry point's `arrays`, each paired with its number of axes in one problem."""
-    spread = [(array, axes) for array, axes in arrays if devices.is_spread(array)]
-    lead, axes = min(spread, key=lambda pair: pair[0].sharding.shard_shape(pair[0].shape)[0] / len(pair[0]))
+    sharded = [(array, axes) for array, axes in arrays if devices.is_spread(array)]
+    lead, axes = min(sharded, key=lambda pair: pair[0].sharding.shard_shape(pair[0].shape)[0] / len(pair[0]))
     depth = max(np.ndim(array) - axes for array, axes in arrays)
-    if not any(devices.split_axes(array) for array, _ in spread):  # every process has it all
+    if not any(devices.split_axes(array) for array, _ in sharded):  # every process has it all
         whole = partial(_cut, span=slice(None), device=lead.addressable_shards[0].device, size=0, depth=-1)
         options = _options(options, whole)
         problem = read_regression(read(whole, options), options)
@@ -70,11 +70,11 @@ class _Part:
     read: Callable[[Options], Inputs]
     options: Options
     span: slice
-    device: Any
+    device: jax.Device
 
 
-def _cut(array: Any, axes: int, span: slice, device: Any, size: int, depth: int) -> Any:
-    """The `span` of the first axis, if the input has that axis. A batch has `depth` axes."""
+def _cut(array: Any, axes: int, span: slice, device: jax.Device, size: int, depth: int) -> Any:
+    """Return the `span` of the first axis, if the input has that axis. A batch has `depth` axes."""
     shape = np.shape(array)
     has_axis = bool(shape) and len(shape) - axes == depth and shape[0] > 1
     if has_axis and shape[0] != size:

@@ -1,7 +1,7 @@
 """Plots of a fit. Each draws on `ax`, or on new axes, and returns them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.special import ndtri
@@ -24,7 +24,7 @@ _GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "linestyle": "--", "
 
 
 def residuals(fit: Fit, *, kind: str = "studentized", ax: Axes | None = None) -> Axes:
-    """Residuals against fitted values. A trend or a funnel means that the model misses something."""
+    """Plot residuals against fitted values. A trend or a funnel means that the model misses something."""
     x, y = _single(fit).fitted, fit.residuals(kind)
     ax = _axes(ax, "Fitted value", f"{kind.capitalize()} residual")
     ax.axhline(0, **_GUIDE)
@@ -33,7 +33,7 @@ def residuals(fit: Fit, *, kind: str = "studentized", ax: Axes | None = None) ->
 
 
 def qq(fit: Fit, *, kind: str = "quantile", ax: Axes | None = None) -> Axes:
-    """Sorted residuals against normal quantiles. Under the right family they follow the line."""
+    """Plot sorted residuals against normal quantiles. Under the right family they follow the line."""
     y = _single(fit).residuals(kind)
     y = np.sort(y[~np.isnan(y)])
     ax = _axes(ax, "Normal quantile", f"{kind.capitalize()} residual")
@@ -43,7 +43,7 @@ def qq(fit: Fit, *, kind: str = "quantile", ax: Axes | None = None) -> Axes:
 
 
 def influence(fit: Fit, *, ax: Axes | None = None) -> Axes:
-    """Studentized residuals against leverage, numbering the three rows of largest Cook's distance."""
+    """Plot studentized residuals against leverage, numbering the three rows of largest Cook's distance."""
     x, y = _single(fit).leverage(), fit.residuals("studentized")
     ax = _axes(ax, "Leverage", "Studentized residual")
     ax.axhline(0, **_GUIDE)
@@ -54,7 +54,7 @@ def influence(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
 
 def diagnostics(fit: Fit, *, axes: Sequence[Axes] | None = None) -> Sequence[Axes]:
-    """`residuals`, `qq` and `influence` on three axes."""
+    """Plot `residuals`, `qq` and `influence` on three axes."""
     _single(fit)
     axes = _subplots(ncols=3, figsize=(12, 3.8)) if axes is None else axes
     residuals(fit, ax=axes[0])
@@ -74,7 +74,7 @@ def coefficients(
     method: str = "wald",
     ax: Axes | None = None,
 ) -> Axes:
-    """Estimates with their intervals. By default all are shown but the intercept."""
+    """Plot estimates with their intervals. By default all are shown but the intercept."""
     names = names or [name for name in fit.names if name != "Intercept"] or fit.names
     names = [names] if isinstance(names, str) else list(names)
     index = fit._positions(names)
@@ -97,12 +97,12 @@ def curve(
     new: Any,
     x: Any = None,
     *,
-    kind: str = "mean",
+    kind: Literal["mean", "observation"] = "mean",
     level: float = 0.95,
     ax: Axes | None = None,
     **given: Any,
 ) -> Axes:
-    """The prediction for the rows `new` with its band, against `x`: a column's name, or an array.
+    """Plot the prediction for the rows `new` with its band, against `x`: a column's name, or an array.
 
     `x` may be left out if `new` is one vector or has one column. The rest is as in `predict_interval`.
     """
@@ -124,7 +124,7 @@ def curve(
 
 
 def profile(fit: Fit, name: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
-    """The likelihood-ratio statistic as a function of one coefficient, with its interval at `level`."""
+    """Plot the likelihood-ratio statistic as a function of one coefficient, with its interval at `level`."""
     j = _single(fit)._positions(name)[0]
     ends, centre = fit.confint(level, "profile", [name])[0], fit.coef[j]
     if not (known := [value for value in (*ends, centre) if np.isfinite(value)]):
@@ -154,7 +154,7 @@ def profile(fit: Fit, name: str, *, level: float = 0.95, ax: Axes | None = None)
 def volcano(
     fit: Fit, term: str | None = None, *, level: float = 0.05, labels: int = 5, ax: Axes | None = None
 ) -> Axes:
-    """One term's estimates against their p-values across a batch. The default is the last of the mean's.
+    """Plot one term's estimates against their p-values across a batch. The default is the last of the mean's.
 
     Discoveries at the false discovery rate `level` are coloured, and up to `labels` of them are named.
     """
@@ -162,12 +162,12 @@ def volcano(
         raise ValueError("A volcano plot is for a batch of fits.")
     j = fit._solution.slices[0].stop - 1 if term is None else fit._positions(term)[0]
     x, p = fit.coef[..., j].ravel(), fit.pvalue[..., j].ravel()
-    y, found = -np.log10(np.maximum(p, 1e-300)), adjust(p, "fdr") <= level
+    y, hits = -np.log10(np.maximum(p, 1e-300)), adjust(p, "fdr") <= level
     untested = np.isnan(p).sum()
     ax = _axes(ax, f"Estimate of {fit.names[j]}", "−log₁₀ p")
-    _points(ax, x[~found], y[~found], color="0.6", label=f"Others ({len(p) - found.sum() - untested:,})")
-    _points(ax, x[found], y[found], color="C3", label=f"FDR ≤ {level:g} ({found.sum():,})")
-    keys, strongest = fit._keys().values(), np.flatnonzero(found)[np.argsort(p[found])[:labels]]
+    _points(ax, x[~hits], y[~hits], color="0.6", label=f"Others ({len(p) - hits.sum() - untested:,})")
+    _points(ax, x[hits], y[hits], color="C3", label=f"FDR ≤ {level:g} ({hits.sum():,})")
+    keys, strongest = fit._keys().values(), np.flatnonzero(hits)[np.argsort(p[hits])[:labels]]
     _label(ax, [", ".join(str(key[i]) for key in keys) for i in strongest], x[strongest], y[strongest])
     # A fixed place: the search for the best one would read every point.
     ax.legend(
@@ -196,13 +196,13 @@ def _axes(ax: Axes | None, x: str, y: str) -> Axes:
 
 
 def _points(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
-    """Markers on one line draw far faster than a scatter, and as pixels they keep a PDF small."""
+    """Draw markers on one line, which is faster than a scatter. Many are pixels, to keep a PDF small."""
     many = len(x) > 2000
     ax.plot(x, y, "o", markersize=2.5 if many else 4, markeredgewidth=0, alpha=0.7, rasterized=many, **style)
 
 
 def _label(ax: Axes, texts: Sequence[str], x: np.ndarray, y: np.ndarray) -> None:
-    """Each text runs toward the middle, and is left out if it would cover an earlier one."""
+    """Label points towards the middle, leaving out any text that would cover an earlier one."""
     ax.autoscale_view()
     places = ax.transLimits.transform(np.column_stack([x, y]))
     for i, text in enumerate(texts):

@@ -40,6 +40,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         self.fit_intercept, self.options = fit_intercept, options
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit `y` `(rows,)` on `X` `(rows, features)`."""
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         options: dict[str, Any] = {
             "family": self.family,
@@ -61,7 +62,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The mean response. Aliased columns are ignored, since a fold may lack a rare level."""
+        """Return the mean response. Aliased columns are ignored, since a fold may lack a rare level."""
         check_is_fitted(self)
         X = validate_data(self, X, dtype=np.float64, reset=False)
         solution = self.result_._solution

@@ -1,11 +1,12 @@
 """Covariances of the estimates in working coordinates, as R's sandwich package defines them."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.inference import information, matrices, resampling, scores, streamed
+from jaxlm.inference import information, matrices, resampling, scores
 from jaxlm.inference.data import Data
 from jaxlm.inference.fitted import Fitted
 from jaxlm.runtime.sizes import bucket
@@ -17,6 +18,8 @@ _NEGLIGIBLE = 1e-9  # as a share of a variance
 
 
 class Covariance(NamedTuple):
+    """The covariance in working coordinates: `matrix` `(problems, p, p)` times `scale` `(problems,)`."""
+
     matrix: np.ndarray  # which problems may share
     scale: np.ndarray
     clusters: np.ndarray | None = None  # their number, in the way that has fewest
@@ -25,6 +28,7 @@ class Covariance(NamedTuple):
 
 
 def covariance(fitted: Fitted) -> Covariance:
+    """Return the covariance of the kind that the options ask for."""
     kind = fitted.options.cov
     return (_clustered if fitted.options.ways and kind != "jackknife" else _KINDS[kind])(fitted)
 
@@ -70,8 +74,8 @@ def _leveraged(fitted: Fitted, power: int) -> Covariance:
     return Covariance(_sandwich(fitted, meat), _ONE, lost=lost)
 
 
-def _labelled(fitted: Fitted, labels: np.ndarray) -> tuple[Data, Any]:
-    """The data and the argument for a function of `scores`."""
+def _labelled(fitted: Fitted, labels: np.ndarray) -> tuple[Data, np.ndarray | None]:
+    """Return the data and the argument that give a function of `scores` these labels `(rows,)`."""
     data = fitted.data
     if fitted.likelihood is None:
         return data, labels[None]
@@ -80,7 +84,9 @@ def _labelled(fitted: Fitted, labels: np.ndarray) -> tuple[Data, Any]:
 
 
 def _autocorrelated(fitted: Fitted) -> Covariance:
-    data, labels = _labelled(fitted, fitted.data.context.time)
+    time = fitted.data.context.time
+    assert time is not None
+    data, labels = _labelled(fitted, time)
     return Covariance(
         _sandwich(fitted, data.map(scores.autocorrelated, labels, lags=fitted.options.lags)), _ONE
     )
@@ -89,7 +95,7 @@ def _autocorrelated(fitted: Fitted) -> Covariance:
 def _cluster_meat(fitted: Fitted, codes: Any) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(fitted.data.batch, Stream):
         return scores.from_totals(
-            *streamed.cluster_totals(fitted.data.common(), fitted.estimates.point, codes)
+            *scores.streamed_totals(fitted.data.common(), fitted.estimates.point, codes)
         )
     (data, labels), clusters = _labelled(fitted, codes), max(64, bucket(int(codes.max()) + 1, 1))
     if data.batch.is_tall and clusters <= _MOST_SUMMED:
@@ -105,9 +111,8 @@ def _one_way(fitted: Fitted, codes: Any) -> tuple[np.ndarray, np.ndarray]:
 def _clustered(fitted: Fitted) -> Covariance:
     options = fitted.options
     meats, counts = zip(*(_one_way(fitted, codes) for codes in fitted.data.context.clusters), strict=True)
-    if (
-        isinstance(fitted.data.batch, Stream) and np.min(counts) < 2
-    ):  # other rows were checked as they were read
+    # Rows in memory were checked as they were read.
+    if isinstance(fitted.data.batch, Stream) and np.min(counts) < 2:
         raise ValueError("cluster has only one label, but needs at least two.")
     meat = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
     corrected = options.cov == "HC1" or (options.cov == "observed" and fitted.is_gaussian)
@@ -120,7 +125,7 @@ def _jackknife(fitted: Fitted) -> Covariance:
     return Covariance(matrix, _ONE, clusters, lost)
 
 
-_KINDS: dict[str, Any] = {
+_KINDS: dict[str, Callable[[Fitted], Covariance]] = {
     "observed": _observed,
     "expected": _expected,
     "opg": _opg,

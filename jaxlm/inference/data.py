@@ -29,7 +29,7 @@ class Data:
 
     @property
     def batch(self) -> Batch:
-        """For its structure. To read its values, go through `task`."""
+        """The batch, for its structure. To read its values, go through `task`."""
         return self._task.batch
 
     @property
@@ -51,19 +51,23 @@ class Data:
         return self._task
 
     def select(self, index: np.ndarray) -> "Data":
+        """Return the rows and estimates of the problems `index`."""
         return Data(self._task.select(index), take(self.estimates, index), self.context.select(index))
 
     def with_(self, **changes: Any) -> "Data":
-        """The same estimates, with some of the objective's fields replaced."""
+        """Return the same estimates, with some of the objective's fields replaced."""
         return replace(self, _task=replace(self._task, batch=self.batch.with_(**changes)))
 
     def map(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+        """Return the result of a function that needs each problem's rows at once: `(problems, ...)`."""
         return self._each(type(self.batch).map, function, arguments, static)
 
     def sum(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+        """Return the total of a function that adds up over rows: `(problems, ...)`."""
         return self._each(type(self.batch).sum, function, arguments, static)
 
     def rows(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+        """Return a value for each row: `(problems, rows)`, or for groups `(1, rows)` in the table's order."""
         return self._each(type(self.batch).rows, function, arguments, static)
 
     def common(self) -> Batch:

@@ -67,7 +67,7 @@ def _influence(
 
 
 def rows_of(solution: Solution, what: str, *hooks: str) -> Data:
-    """The data, if it can give `what` for each row."""
+    """Return the data, if it can give `what` for each row."""
     solution.require(what, *hooks)
     data = solution.data
     if data.context.redrawn and (data.batch.groups or data.context.whitening):
@@ -87,19 +87,23 @@ def _with_leverage(solution: Solution, data: Data, kind: str, given: Any = None)
 
 
 def fitted(solution: Solution) -> np.ndarray:
+    """Return each row's mean: `(problems, rows)`."""
     return rows_of(solution, "fitted values", "mean").original.rows(_plain, solution.started, kind="fitted")
 
 
 def leverage(solution: Solution) -> np.ndarray:
+    """Return the diagonal of the first predictor's hat matrix: `(problems, rows)`."""
     return _with_leverage(solution, rows_of(solution, "leverages"), "leverage")
 
 
 def cooks_distance(solution: Solution) -> np.ndarray:
+    """Return each row's influence on the first predictor's coefficients: `(problems, rows)`."""
     data = rows_of(solution, "Cook's distances")
     return _with_leverage(solution, data, "cook", solution.dispersion * solution.rank)
 
 
 def residuals(solution: Solution, kind: str, rng: np.random.Generator) -> np.ndarray:
+    """Return residuals `(problems, rows)`. Only the quantile ones draw from `rng`."""
     if not isinstance(kind, str) or kind not in _RESIDUALS:
         raise ValueError(f"The kinds of residuals are {', '.join(_RESIDUALS)}, not {kind!r}.")
     data = rows_of(solution, f"{kind} residuals", *_RESIDUALS[kind])
@@ -119,7 +123,7 @@ def _normal(model: Regression, point: Array, started: Array, dispersion: Array) 
 
 
 def _quantile(solution: Solution, rng: np.random.Generator) -> np.ndarray:
-    """Dunn and Smyth's: where the distribution jumps at y, a uniform draw picks a point of the jump."""
+    """Return Dunn and Smyth's residuals. Where the cdf jumps at y, a uniform draw picks a point."""
     from scipy.special import ndtri
 
     family = solution.options.family
@@ -147,7 +151,7 @@ def _quantile(solution: Solution, rng: np.random.Generator) -> np.ndarray:
 
 
 def simulate(solution: Solution, draws: int, rng: np.random.Generator) -> np.ndarray:
-    """`(draws, problems, n)` new responses, with the errors' correlation under generalized least squares."""
+    """Draw new responses `(draws, problems, rows)`, which are correlated as `error_cov` says."""
     whitening = rows_of(solution, "simulation", "sample").context.whitening
     if whitening is None:
         return simulation.responses(solution, draws, rng)

@@ -1,20 +1,22 @@
 """Tail areas and critical values. Infinite degrees of freedom give the normal and χ² limits."""
 
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 
 class Test(NamedTuple):
+    """A statistic with its degrees of freedom and p-value, each `(problems,)`."""
+
     stat: np.ndarray  # F, or χ² where `df_resid` is infinite
     df: np.ndarray
     df_resid: np.ndarray
     pvalue: np.ndarray
 
     @classmethod
-    def of(cls, chi2: Any, df: Any, df_resid: Any) -> "Test":
-        """From a statistic on the χ² scale, which is `df` times F."""
+    def of(cls, chi2: np.ndarray, df: np.ndarray | int, df_resid: np.ndarray) -> "Test":
+        """Make the test of a statistic on the χ² scale, which is `df` times F."""
         from scipy import special
 
         chi2, df, df_resid = np.broadcast_arrays(np.where(df > 0, chi2, np.nan), df, df_resid)
@@ -26,6 +28,7 @@ class Test(NamedTuple):
 
 
 def two_sided(stat: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """Return the p-values of t statistics, whose shape `df` broadcasts to."""
     from scipy import special
 
     lower = -np.abs(stat)  # the small tail itself, so that it keeps its digits
@@ -33,24 +36,25 @@ def two_sided(stat: np.ndarray, df: np.ndarray) -> np.ndarray:
 
 
 def tail(level: float) -> float:
-    """The probability on each side of an interval."""
+    """Return the probability on each side of an interval."""
     if not isinstance(level, Real) or not 0 < level < 1:
         raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}.")
     return (1 - level) / 2
 
 
 def critical(level: float, df: np.ndarray) -> np.ndarray:
+    """Return the t quantile that bounds a central interval, for each entry of `df`."""
     from scipy import special
 
     distinct, places = np.unique(df, return_inverse=True)  # a quantile costs a root search
-    found = np.where(
+    quantiles = np.where(
         np.isposinf(distinct), special.ndtri(tail(level)), special.stdtrit(distinct, tail(level))
     )
-    return -found[places]
+    return -quantiles[places]
 
 
 def adjust(pvalues: np.ndarray, method: str) -> np.ndarray:
-    """Benjamini and Hochberg's ("fdr" or "bh") or Holm's adjustment along axis 0. NaN is no test."""
+    """Adjust along axis 0, by Benjamini and Hochberg ("fdr" or "bh") or Holm. NaN is no test."""
     if not isinstance(method, str) or method.lower() not in ("fdr", "bh", "holm"):
         raise ValueError(f'adjust must be "fdr" (also called "bh") or "holm", not {method!r}.')
     pvalues = np.asarray(pvalues, float).T

@@ -33,6 +33,7 @@ class Fitted:
 
     @property
     def data(self) -> Data:
+        """The rows, unless the fit was saved or sharded."""
         if self._data is None:
             raise ValueError(
                 "This needs the rows of the fit, which a saved model does not hold. Fit it again. "
@@ -42,12 +43,13 @@ class Fitted:
 
     @property
     def size(self) -> int:
+        """The number of problems."""
         return len(self.estimates.status)
 
     # What kind of model it is.
 
     def has(self, name: str) -> bool:
-        """Whether this member is defined for the model."""
+        """Return whether this member is defined for the model."""
         if name in _DEVIANCES:
             return self.likelihood is not None and self.options.family.saturated is not None
         return True
@@ -68,19 +70,22 @@ class Fitted:
 
     @cached_property
     def is_linear_model(self) -> bool:
+        """Whether the fit is least squares with a linear mean."""
         return self.likelihood is not None and self.likelihood.least_squares and self.data.model.is_linear
 
     @property
     def is_robust(self) -> bool:
+        """Whether the covariance holds even if the likelihood is wrong."""
         return bool(self.options.ways) or self.options.cov not in ("observed", "expected", "opg")
 
     @cached_property
     def has_expected(self) -> bool:
+        """Whether the expected information is known."""
         return self.likelihood is not None and has_linear_score(self.options.family, self.likelihood)
 
     @cached_property
     def intercept(self) -> np.ndarray:
-        """Which of the first predictor's columns are one."""
+        """Which of the first predictor's columns are an intercept: `(problems, columns)`."""
         return _intercept_columns(self)
 
     @cached_property
@@ -108,7 +113,7 @@ class Fitted:
         return np.where(self.started, statistic, np.nan)
 
     def _off_edge(self, scale: np.ndarray) -> np.ndarray:
-        """The curvature along an edge leaves out the error across it, so there is no covariance."""
+        """Return `scale` with NaN on an edge, where the curvature leaves out the error across it."""
         return np.where(self.on_edge, np.nan, scale) if self.on_edge.any() else scale
 
     # Degrees of freedom, and the dispersion.
@@ -130,6 +135,7 @@ class Fitted:
         return self.estimates.nobs - self.rank
 
     def per_df(self, total: np.ndarray | float) -> np.ndarray:
+        """Divide `total` by the residual degrees of freedom, with NaN where there are none."""
         return total / np.where(self.df_resid > 0, self.df_resid, np.nan)
 
     @cached_property
@@ -155,6 +161,7 @@ class Fitted:
 
     @cached_property
     def dispersion(self) -> np.ndarray:
+        """The known or estimated dispersion φ: `(problems,)`."""
         rule = self.options.dispersion
         if not isinstance(rule, str):
             return np.array([float(rule)])
@@ -172,7 +179,7 @@ def _usable_rows(model: Regression, point: Array) -> Array:
 
 
 def _intercept_columns(fitted: Fitted) -> np.ndarray:
-    """Which of the first predictor's columns are constant, and not zero, in the usable rows."""
+    """Return which of the first predictor's columns are constant, and not zero, in the usable rows."""
     data = fitted.data.original
     if data.context.intercept is not None:
         return data.context.intercept

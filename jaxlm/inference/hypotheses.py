@@ -10,17 +10,19 @@ _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
 
 class Hypothesis(NamedTuple):
+    """The equations `contrasts @ coef = values`, with the shapes `(q, p)` and `(q,)`."""
+
     contrasts: np.ndarray
     values: np.ndarray
 
 
 def read_hypothesis(given: Any, names: Sequence[str], values: Any = None) -> Hypothesis:
-    """From "a = b, 2*c = 1", a list of such, a matrix with a column for each name, or (matrix, values)."""
+    """Read "a = b, 2*c = 1", a list of such, a matrix `(q, p)`, or a pair (matrix, values)."""
     texts = [given] if isinstance(given, str) else given
     if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
         if values is not None:
             raise ValueError('A hypothesis in text holds its own values, as in "x = 1".')
-        forms = np.array([form for text in texts for form in _Parser(text, names).equations()])
+        forms = np.array([form for text in texts for form in _Equations(text, names).equations()])
         contrasts, values = forms[:, :-1], -forms[:, -1]
     else:
         if isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) > np.ndim(given[1]):
@@ -49,7 +51,7 @@ def _matrix(given: Any, values: Any, width: int) -> Hypothesis:
     return Hypothesis(contrasts, values)
 
 
-class _Parser:
+class _Equations:
     """A linear form is a vector: a multiple of each coefficient, and then a constant."""
 
     def __init__(self, text: str, names: Sequence[str]) -> None:

@@ -30,17 +30,17 @@ def _information(model: Regression, point: Array) -> Array:
 
 
 def _is_observed(fitted: Fitted) -> bool:
-    """Whether the fit has already inverted the expected information."""
+    """Return whether the fit has already inverted the expected information."""
     return fitted.options.family.is_canonical and not fitted.data.model.is_curve
 
 
 def free(fitted: Fitted) -> np.ndarray:
-    """The working coordinates that were estimated."""
+    """Return which working coordinates were estimated: `(problems, p)`."""
     return diagonals(fitted.estimates.inverse) != 0
 
 
 def bread(fitted: Fitted) -> np.ndarray:
-    """The inverse of the expected information if there is one, else of the observed."""
+    """Return the inverse information `(problems, p, p)`: expected if known, and else observed."""
     if not fitted.has_expected or _is_observed(fitted):
         return fitted.estimates.inverse
     return matrices.inverse(fitted.data.sum(_information), free(fitted))
@@ -91,6 +91,7 @@ class Hat(NamedTuple):
 
 
 def hat_of(fitted: Fitted) -> Hat:
+    """Return what `leverages` needs of the whole fit."""
     # The dummies of a factor whose baseline is one row are as ill-conditioned as the design is large.
     entries = np.minimum(fitted.estimates.nobs, fitted.data.batch.length) * fitted.rank
     return Hat(first_inverse(fitted), 1 - np.clip(1e-14 * entries, 1e-11, 1e-6))

@@ -8,16 +8,19 @@ import numpy as np
 from jaxlm.inference import diagnostics, distributions, matrices, wald
 from jaxlm.inference.distributions import Test
 from jaxlm.inference.hypotheses import Hypothesis
-from jaxlm.inference.ratios import Term
+from jaxlm.inference.ratios import TermColumns
 from jaxlm.inference.solution import Solution
 
 
 class Multivariate(NamedTuple):
+    """A MANOVA's criterion and its test."""
+
     value: float  # of the criterion itself
     test: Test  # its approximate F
 
 
 def variance_limits(solution: Solution, level: float) -> np.ndarray:
+    """Return the χ² limits for σ²: `(problems, 2)`."""
     from scipy.special import chdtri
 
     if not solution.is_gaussian or not isinstance(solution.options.dispersion, str):
@@ -29,7 +32,7 @@ def variance_limits(solution: Solution, level: float) -> np.ndarray:
 
 
 def residual_cov(solution: Solution) -> np.ndarray:
-    """Between the problems, which must be responses on one design."""
+    """Return the errors' covariance `(m, m)` between m problems, which are responses on one design."""
     data = solution.data
     shared = solution.is_linear_model and not data.batch.groups and solution.options.error_cov is None
     if shared:
@@ -61,7 +64,7 @@ def _require_plain(solution: Solution) -> None:
 
 
 def cross_cov(solution: Solution) -> np.ndarray:
-    """`(m, p, m, p)`: Σ ⊗ (XᵀX)⁻¹."""
+    """Return Σ ⊗ (XᵀX)⁻¹, the covariance of all m responses' coefficients: `(m, p, m, p)`."""
     between, estimates = residual_cov(solution), solution.estimates
     _require_plain(solution)
     known = np.where(solution.has_error[0], 1, np.nan)
@@ -69,8 +72,10 @@ def cross_cov(solution: Solution) -> np.ndarray:
     return between[:, None, :, None] * within[:, None, :]
 
 
-def manova(solution: Solution, tested: Hypothesis | Sequence[Term], criterion: str) -> list[Multivariate]:
-    """One linear hypothesis about every response, or each term by type II."""
+def manova(
+    solution: Solution, tested: Hypothesis | Sequence[TermColumns], criterion: str
+) -> list[Multivariate]:
+    """Test one linear hypothesis about every response, or each term by type II."""
     if criterion not in _CRITERIA:
         raise ValueError(f"The tests of a MANOVA are {', '.join(_CRITERIA)}, not {criterion!r}.")
     estimates, between, df = solution.estimates, residual_cov(solution), solution.df_resid[0]
@@ -85,10 +90,11 @@ def manova(solution: Solution, tested: Hypothesis | Sequence[Term], criterion: s
         effects = []
         for term in tested:
             own, before = term.columns & estimates.counted[0], term.relatives & estimates.counted[0]
-            found = (
-                wald.effects(estimates, estimates.inverse, wald.selectors(own, before)) if own.any() else None
-            )
-            effects.append(np.full((solution.size, 1), np.nan) if found is None else found[:, before.sum() :])
+            if own.any():
+                joint = wald.effects(estimates, estimates.inverse, wald.selectors(own, before))
+                effects.append(joint[:, before.sum() :])
+            else:
+                effects.append(np.full((solution.size, 1), np.nan))
     results = []
     for effect in effects:
         m, q = effect.shape
@@ -100,11 +106,9 @@ def manova(solution: Solution, tested: Hypothesis | Sequence[Term], criterion: s
 
 
 def _wilks(roots: np.ndarray, m: int, q: int, df: float) -> tuple[float, float, float, float]:
-    """The criterion, F times df1/df2, df1 and df2, by Rao's approximation."""
-    log, t = (
-        np.log1p(roots).sum(),
-        np.sqrt((m * m * q * q - 4) / (m * m + q * q - 5)) if m * m + q * q > 5 else 1,
-    )
+    """Return the criterion, F times df1/df2, df1 and df2, by Rao's approximation."""
+    log = np.log1p(roots).sum()
+    t = np.sqrt((m * m * q * q - 4) / (m * m + q * q - 5)) if m * m + q * q > 5 else 1
     return np.exp(-log), np.expm1(log / t), m * q, (df - (m - q + 1) / 2) * t - (m * q - 2) / 2
 
 

@@ -8,7 +8,7 @@ _SINGULAR = 1e-13  # the smallest eigenvalue of a correlation matrix that is mor
 
 
 def inverse_root(matrix: np.ndarray) -> np.ndarray:
-    """L⁻¹, where L is Cholesky's lower factor. NaN unless `matrix` is positive definite."""
+    """Return L⁻¹ `(problems, p, p)` for Cholesky's lower factor L, or NaN if there is none."""
     scale, eye = np.sqrt(diagonals(matrix))[:, None, :], np.eye(matrix.shape[-1])
     unit = matrix / scale / scale.mT
     sound = np.isfinite(unit).all(axis=(1, 2), keepdims=True)
@@ -25,7 +25,7 @@ def undetermined(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
 
 
 def inverse(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """The inverse of the `free` block, with zeros around it."""
+    """Return the inverse `(problems, p, p)` of the `free` block, with zeros around it."""
     both = free[:, :, None] & free[:, None, :]
     root = inverse_root(np.where(both, matrix, np.eye(free.shape[1])))
     return np.where(both, root.mT @ root, 0)

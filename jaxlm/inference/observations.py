@@ -8,8 +8,7 @@ import jax
 import numpy as np
 
 from jaxlm.families.definition import arguments_of, forms_of
-from jaxlm.inference import rowwise
-from jaxlm.inference.forecasts import Target
+from jaxlm.inference.forecasts import Target, hook_value, on_rows
 from jaxlm.inference.prediction import NewRows, covariances
 
 _GRID = np.linspace(-4.8, 4.8, 25)  # standard errors; the trapezoid rule is near exact under a normal density
@@ -19,15 +18,16 @@ _LARGEST = 1e100
 _BITS = 51  # of a quantile that are searched for, which gives 12 digits
 _EXITS = (36, 33, 30, 24)  # places at which the search may be over, since counts have few bits
 
-Values = dict[str, np.ndarray]
+Arguments = dict[str, np.ndarray]
 
 
-def interval(new: NewRows, etas: list[Any], level: float) -> np.ndarray:
+def interval(new: NewRows, etas: list[np.ndarray], level: float) -> np.ndarray:
+    """Return limits `(problems, rows, 2)` that hold a new response with the probability `level`."""
     from scipy.special import ndtr
 
     solution, family = new.solution, new.solution.options.family
-    critical, cov = new.spread(solution.critical(level)), covariances(new)
-    values = {**new.values, "dispersion": new.spread(solution.dispersion)}
+    critical, cov = new.broadcast(solution.critical(level)), covariances(new)
+    values = {**new.values, "dispersion": new.broadcast(solution.dispersion)}
     if family.is_normal or not (family.has_density or family.cdf or family.sample):
         return _from_moments(new, values, etas, cov, critical)
     if not family.cdf:
@@ -51,19 +51,19 @@ def interval(new: NewRows, etas: list[Any], level: float) -> np.ndarray:
 
 
 def _from_moments(
-    new: NewRows, values: Values, etas: list[Any], cov: np.ndarray, critical: np.ndarray
+    new: NewRows, values: Arguments, etas: list[np.ndarray], cov: np.ndarray, critical: np.ndarray
 ) -> np.ndarray:
-    """Exact for the gaussian, and all that a family with only a mean and a variance allows."""
+    """Return limits from a mean and a variance alone, which for the gaussian are exact."""
     target, trials = Target.of(new.solution), values.get("trials", np.ones((1, 1)))
-    spread = rowwise.on_rows(rowwise.hook, target.likelihood, "variance", values, etas)
-    spread = spread * values["dispersion"] / (values["weights"] * trials)
-    margin = critical * np.sqrt(spread + target.variance(new, etas, cov))
+    variance = on_rows(hook_value, target.likelihood, "variance", values, etas)
+    variance = variance * values["dispersion"] / (values["weights"] * trials)
+    margin = critical * np.sqrt(variance + target.variance(new, etas, cov))
     ends = target.at(new, etas)[..., None] + margin[..., None] * [-1, 1]
     return np.clip(ends, *new.solution.options.family.limits) * trials[..., None]
 
 
 def _roots(cov: np.ndarray) -> Iterator[np.ndarray]:
-    """The columns of Cholesky's factor, with zeros for a predictor that is known."""
+    """Yield the columns of Cholesky's factor, with zeros for a predictor that is known."""
     for k in range(cov.shape[-1]):
         pivot = cov[:, k, k, None]
         column = np.where(pivot > 0, cov[:, k] / np.sqrt(pivot), 0)
@@ -71,8 +71,8 @@ def _roots(cov: np.ndarray) -> Iterator[np.ndarray]:
         yield column
 
 
-def _arguments(new: NewRows, hook: Callable[..., Any], values: Values, etas: np.ndarray) -> Values:
-    """What `hook` takes, at the predictors `(points, rows, parameters)`."""
+def _arguments(new: NewRows, hook: Callable[..., Any], values: Arguments, etas: np.ndarray) -> Arguments:
+    """Return what `hook` takes, at the predictors `(points, rows, parameters)`."""
     likelihood, takes, values = new.solution.likelihood, arguments_of(hook), dict(values)
     assert likelihood is not None
     for k, (name, link) in enumerate(zip(likelihood.parameters, likelihood.links, strict=True)):
@@ -84,9 +84,9 @@ def _arguments(new: NewRows, hook: Callable[..., Any], values: Values, etas: np.
 
 
 def _inverted(
-    new: NewRows, values: Values, etas: np.ndarray, cov: np.ndarray, tail: np.ndarray
+    new: NewRows, values: Arguments, etas: np.ndarray, cov: np.ndarray, tail: np.ndarray
 ) -> np.ndarray:
-    """Quantiles of the family's distribution, averaged over the normal one of the predictors."""
+    """Return quantiles of the family's distribution, averaged over the normal one of the predictors."""
     cdf: Any = new.solution.options.family.cdf
     first, *further = _roots(cov)
     shifts = [side * np.sqrt(len(further)) * column for column in further for side in (-1, 1)] or [0]
@@ -102,7 +102,7 @@ def _inverted(
 
 
 def _quantile(cdf: Callable[[np.ndarray], np.ndarray], probability: np.ndarray) -> np.ndarray:
-    """The least y at which `cdf` reaches `probability`.
+    """Return the least y at which `cdf` reaches `probability`.
 
     Floats are ordered as their bits are, so bisecting those needs no bracket, whatever y's units are.
     It also lands exactly on a count.
@@ -125,7 +125,9 @@ def _quantile(cdf: Callable[[np.ndarray], np.ndarray], probability: np.ndarray) 
     return np.where(np.abs(y) == _LARGEST, y * np.inf, y)
 
 
-def _sampled(new: NewRows, values: Values, etas: np.ndarray, cov: np.ndarray, tail: np.ndarray) -> np.ndarray:
+def _sampled(
+    new: NewRows, values: Arguments, etas: np.ndarray, cov: np.ndarray, tail: np.ndarray
+) -> np.ndarray:
     sample: Any = new.solution.options.family.sample
     rng = np.random.default_rng(0)
     points = etas + sum(rng.standard_normal((_DRAWS, 1, 1)) * column for column in _roots(cov))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -24,9 +24,11 @@ class Tile(NamedTuple):
     rows: np.ndarray
 
     def of_rows(self, array: np.ndarray) -> np.ndarray:
+        """Return the tile's entries of an array `(problems, rows, ...)`."""
         return array[self.problems if len(array) > 1 else 0, self.rows]
 
     def of_problems(self, array: np.ndarray) -> np.ndarray:
+        """Return the tile's entries of an array `(problems, ...)`."""
         return array[self.problems[:, 0]] if len(array) > 1 else array
 
 
@@ -40,13 +42,21 @@ class Columns(NamedTuple):
 
 @dataclass(frozen=True)
 class NewDesign:
+    """One predictor's design on new rows.
+
+    Unlike a `Design`, it multiplies by matrices, gives the sizes of a sum's terms, and lets each row
+    belong to a problem of its own.
+    """
+
     blocks: Sequence[Columns] = ()
     offset: np.ndarray | None = None
     curve: Curve | None = None  # in place of blocks
     rounding: float = 1e-10  # the share of a sum's terms below which the sum counts as 0
 
-    def times(self, matrix: np.ndarray, tile: Tile, size: Callable[[Any], Any] = np.asarray) -> np.ndarray:
-        """The tile's rows times their problems' matrices. With `size=np.abs`, the sizes of the terms."""
+    def times(
+        self, matrix: np.ndarray, tile: Tile, size: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> np.ndarray:
+        """Multiply the tile's rows by `matrix` `(problems, p, k)`. `size=np.abs` adds the terms' sizes."""
         total, first = np.zeros((1, 1, 1)), 0
         for block in self.blocks:
             part, values = matrix[:, first : first + block.width], size(tile.of_rows(block.values))
@@ -59,7 +69,7 @@ class NewDesign:
         return total
 
     def signs(self, vectors: np.ndarray, tile: Tile) -> np.ndarray:
-        """The signs of `times`, with 0 where the terms cancel."""
+        """Return the signs of `times`, with 0 where the terms cancel."""
         product = self.times(vectors, tile)
         return np.sign(product) * (np.abs(product) > self.rounding * self.times(vectors, tile, np.abs))
 
@@ -80,23 +90,23 @@ class NewRows:
 
     @property
     def missing(self) -> np.ndarray:
-        """Where an array holds a NaN."""
+        """Which rows hold a NaN in any input: `(problems, rows)`."""
         arrays = [*self.values.values(), np.zeros(self.complete.shape)]
         for design in self.designs.values():
             arrays += [block.values.sum(axis=2) for block in design.blocks]
             arrays += jax.tree.leaves((design.offset, design.curve and design.curve.x))
         return np.isnan(sum(arrays))
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """A value for each problem as one that broadcasts against the results."""
+    def broadcast(self, values: np.ndarray) -> np.ndarray:
+        """Reshape `values` `(problems,)`, so that each row of a result meets that of its problem."""
         return values[:, None] if self.owners is None or len(values) == 1 else values[self.owners][None]
 
-    def standing(self, etas: list[Any], share: float = 1.0) -> list[Any]:
+    def standing(self, etas: list[np.ndarray], share: float = 1.0) -> list[np.ndarray]:
         """Return the predictors with a `share` of the fit's stand-ins in place of infinity."""
         if (depth := self.solution.estimates.depth) is None:
             return etas
         return [
-            np.where(np.isinf(eta), np.sign(eta) * share * self.spread(depth[:, k]), eta)
+            np.where(np.isinf(eta), np.sign(eta) * share * self.broadcast(depth[:, k]), eta)
             for k, eta in enumerate(etas)
         ]
 
@@ -121,13 +131,15 @@ class NewRows:
                 yield Tile(np.arange(start, min(start + lanes, count))[:, None], rows[None])
 
 
-def predictors(new: NewRows) -> list[Any]:
-    """Each parameter's η, or 0 for one that is not needed. NaN where the fit does not determine it."""
+def predictors(new: NewRows) -> list[np.ndarray]:
+    """Return each parameter's η `(problems, rows)`: NaN if undetermined, and 0 if it is not needed."""
     solution = new.solution
-    known = new.complete & new.spread(reached(solution.estimates))
+    known = new.complete & new.broadcast(reached(solution.estimates))
     coef = solution.estimates.finite
     return [
-        np.where(known, _predictor(new, new.designs[k], coef, part), np.nan) if k in new.designs else 0.0
+        np.where(known, _predictor(new, new.designs[k], coef, part), np.nan)
+        if k in new.designs
+        else np.array(0.0)
         for k, part in enumerate(solution.slices)
     ]
 
@@ -154,7 +166,7 @@ def _predictor(new: NewRows, design: NewDesign, coef: np.ndarray, part: slice) -
     return np.where(moved_by(estimates.null), np.nan, eta)
 
 
-def within_range(new: NewRows, etas: list[Any]) -> tuple[list[Any], np.ndarray]:
+def within_range(new: NewRows, etas: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
     """Return the predictors with NaN where the mean is outside the family's range, and those places."""
     likelihood = new.solution.likelihood
     assert likelihood is not None
@@ -162,7 +174,7 @@ def within_range(new: NewRows, etas: list[Any]) -> tuple[list[Any], np.ndarray]:
         return etas, np.zeros(new.shape, bool)
     eta = np.abs(etas[0]) if likelihood.links[0].is_even else etas[0]
     if new.solution.on_edge.any():
-        rounding = np.where(new.spread(new.solution.on_edge), _edge_rounding(new), 0)
+        rounding = np.where(new.broadcast(new.solution.on_edge), _edge_rounding(new), 0)
         for edge in likelihood.domain:
             eta = np.where(np.abs(eta - edge) <= rounding, edge, eta)
     low, high = likelihood.domain
@@ -175,11 +187,11 @@ def _edge_rounding(new: NewRows) -> np.ndarray:
     design, coef = new.designs[0], new.solution.estimates.finite[:, new.solution.slices[0]]
     terms = new.tiled(lambda tile: design.times(coef[..., None], tile, np.abs)[..., 0], 1)
     # A row's own terms can all be rounding, as is the intercept of a baseline level that has only zeros.
-    return _EDGE * (terms + new.spread(np.minimum(np.abs(coef).max(axis=1), 1)))
+    return _EDGE * (terms + new.broadcast(np.minimum(np.abs(coef).max(axis=1), 1)))
 
 
 def covariances(new: NewRows) -> np.ndarray:
-    """The covariance of each row's predictors, `(..., rows, parameters, parameters)`."""
+    """Return the covariance of each row's predictors: `(problems, rows, parameters, parameters)`."""
     solution, count = new.solution, len(new.solution.slices)
     matrix, scale = solution.working_cov
     width, transform = matrix.shape[-1], solution.estimates.transform
@@ -203,7 +215,7 @@ def covariances(new: NewRows) -> np.ndarray:
                 out[..., k, :] = out[..., :, k] = np.where(involved, np.nan, out[..., k, :])
         return out
 
-    return new.tiled(compute, width, count, count) * new.spread(scale)[..., None, None]
+    return new.tiled(compute, width, count, count) * new.broadcast(scale)[..., None, None]
 
 
 def _linear(design: NewDesign, solution: Solution) -> NewDesign:

@@ -15,7 +15,7 @@ _FARTHEST = 1e6  # units; a likelihood that is still high there is taken to stay
 
 
 def limits(solution: Solution, level: float, columns: np.ndarray) -> np.ndarray:
-    """`(problems, columns, 2)`: infinite where the likelihood stays high, and NaN if a refit fails."""
+    """Return `(problems, columns, 2)`: infinite if the likelihood stays high, and NaN if a refit fails."""
     ratios.refuse_robust(solution, "A profile")
     step = max(1, _ENTRIES // (2 * len(columns) * len(solution.names) ** 2))
     if solution.size <= step:
@@ -25,7 +25,7 @@ def limits(solution: Solution, level: float, columns: np.ndarray) -> np.ndarray:
 
 
 def along(solution: Solution, column: int, values: np.ndarray) -> np.ndarray:
-    """One problem's likelihood-ratio statistic, with a coefficient held at each of `values`."""
+    """Return one problem's likelihood-ratio statistic, with a coefficient held at each of `values`."""
     task = refits.without_aliased(solution).select(np.zeros(len(values), int))
     refit = estimate(refits.holding(task, np.arange(len(solution.names))[None] == column, values[:, None]))
     drop = ratios.height(solution, solution.estimates) - ratios.height(solution, refit)
@@ -51,10 +51,10 @@ def _limits(solution: Solution, level: float, columns: np.ndarray) -> np.ndarray
     defined = at(estimates.counted) & np.isfinite(top + target) & (unlimited | ~np.isnan(coef))
     bound = np.where(side < 0, at(task.box.lower), at(task.box.upper))
     # Without a finite estimate, the likelihood stays at its height in the direction that it took.
-    found = np.where(defined & ~(side * coef < side * bound), bound, np.nan)
+    ends = np.where(defined & ~(side * coef < side * bound), bound, np.nan)
     sought = np.flatnonzero(defined & (side * coef < side * bound))
     if not sought.size:
-        return found.reshape(shape)
+        return ends.reshape(shape)
 
     cov = np.broadcast_to(
         estimates.to_coefficients(estimates.inverse), (solution.size, *estimates.inverse.shape[1:])
@@ -82,21 +82,21 @@ def _limits(solution: Solution, level: float, columns: np.ndarray) -> np.ndarray
         impossible = ~np.isfinite(refit.value)  # no coefficients keep the means in their range
         return np.where(impossible, np.inf, np.sqrt(ratios.statistic(solution, drop, problem[index])))
 
-    search = _Search(target[sought], finite[sought], (bound[sought] - origin) / unit)
+    search = _Secant(target[sought], finite[sought], (bound[sought] - origin) / unit)
     for _ in range(_MOST_STEPS):
         index = np.flatnonzero(~search.done)
         if not index.size:
             break
         search.update(index, roots(index, search.trial[index]))
-    found[sought] = np.where(search.answer == search.reach, bound[sought], origin + unit * search.answer)
-    return found.reshape(shape)
+    ends[sought] = np.where(search.answer == search.reach, bound[sought], origin + unit * search.answer)
+    return ends.reshape(shape)
 
 
-class _Search:
+class _Secant:
     """The secant method, within a bracket, for the distance at which a rising root reaches `target`."""
 
     def __init__(self, target: np.ndarray, known: np.ndarray, reach: np.ndarray) -> None:
-        """The root is 0 at distance 0 where `known`, and else far behind it. A bound lies at `reach`."""
+        """Start at distance 0, where the root is 0 if `known`. A bound lies at the distance `reach`."""
         self.target, self.reach = target, reach
         self.inside, self.outside = np.where(known, 0, -np.inf), np.full(len(target), np.inf)
         self.trial = np.minimum(np.where(known, target, 0), reach)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +18,17 @@ from jaxlm.runtime import Batch
 from jaxlm.runtime.streams import Stream
 
 
-class Term(NamedTuple):
+class TermColumns(NamedTuple):
+    """A term of the model, as masks `(p,)` over the coefficients."""
+
     name: str
     columns: np.ndarray
     relatives: np.ndarray  # the columns of the terms that contain it
 
 
 class Ratio(NamedTuple):
+    """A likelihood-ratio test of each problem."""
+
     test: Test
     lr: np.ndarray | None  # twice the difference of the log-likelihoods; None where Wald's test stands in
 
@@ -40,13 +44,13 @@ def refuse_robust(solution: Solution, what: str) -> None:
 
 
 def height(solution: Solution, estimates: Estimates) -> np.ndarray:
-    """Twice the maximum at a dispersion of 1, less a constant. NaN where it was not reached."""
+    """Return twice the maximum `(problems,)` at a dispersion of 1, less a constant; NaN if not reached."""
     twice = -estimates.spread if solution.is_gaussian else 2 * estimates.value
     return np.where(refits.reached(estimates), twice, np.nan)
 
 
-def statistic(solution: Solution, drop: np.ndarray, index: Any = slice(None)) -> np.ndarray:
-    """A drop in `height` of the problems `index`, on the scale of χ², or of F times its numerator's df."""
+def statistic(solution: Solution, drop: np.ndarray, index: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Scale a drop in `height` of the problems `index` to χ², or to F times its numerator's df."""
     members = (solution.estimates.nobs, solution.df_resid, solution.dispersion, solution.is_small_sample)
     nobs, df_resid, dispersion, small = take(members, index)
     ratio = drop / dispersion
@@ -80,7 +84,7 @@ def _moments(model: Regression, point: Array) -> Array:
 
 
 def _other_rows(*batches: Batch) -> bool:
-    """Whether two single fits leave out different rows of one table, which their sums may not show."""
+    """Return whether two single fits leave out different rows of one table, which their sums may not show."""
     if any(one.size > 1 or one.groups or one.objective.gaps or isinstance(one, Stream) for one in batches):
         return False
     ours, theirs = (np.asarray(one.objective.rows.usable) for one in batches)
@@ -140,7 +144,7 @@ def nested(larger: Solution, smaller: Solution, index: np.ndarray) -> Ratio:
     return Ratio(test, _twice_the_difference(larger, smaller, drop, index))
 
 
-def anova(solution: Solution, terms: Sequence[Term]) -> list[Ratio]:
+def anova(solution: Solution, terms: Sequence[TermColumns]) -> list[Ratio]:
     """Make type II tests: each term after all others but those that contain it.
 
     A robust covariance calls for Wald tests, and in a linear model of full rank they are the same.
@@ -175,7 +179,7 @@ def anova(solution: Solution, terms: Sequence[Term]) -> list[Ratio]:
     return ratios
 
 
-def _without_refits(solution: Solution, term: Term) -> Ratio:
+def _without_refits(solution: Solution, term: TermColumns) -> Ratio:
     """Test a term of a linear model of full rank, whose Wald statistics are its sums of squares."""
     test = wald.of_columns(solution, term.columns, term.relatives)
     if not isinstance(solution.options.dispersion, str):

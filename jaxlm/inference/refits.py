@@ -1,7 +1,6 @@
 """Tasks that fit a solution's problems again, with other rows or with some coefficients held."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ _REACHED = np.isin(list(Status), [Status.CONVERGED, Status.NO_FINITE_MLE, Status
 
 
 def reached(estimates: Estimates) -> np.ndarray:
-    """Which problems are at their maximum, be it at a bound or at infinity."""
+    """Return which problems are at their maximum, be it at a bound or at infinity."""
     at_maximum = _REACHED[estimates.status]
     if estimates.null is None:
         return at_maximum
@@ -24,13 +23,12 @@ def reached(estimates: Estimates) -> np.ndarray:
 
 
 def again(fitted: Fitted) -> Task:
-    """The task of `fitted`, starting where it ended."""
+    """Return the task of `fitted`, starting where it ended."""
     task, estimates = fitted.data.task, fitted.estimates
     if isinstance(task.batch, Stream):
         task.batch.refuse("A profile or a bootstrap")
-    if (
-        task.batch.objective.is_linear and task.design_rows is None
-    ):  # what was aliased in one fit is so in its copies
+    # What was aliased in one fit is so in its copies.
+    if task.batch.objective.is_linear and task.design_rows is None:
         task = replace(task, design_rows=np.asarray(task.batch.objective.guarded().rows.usable))
     if fitted.is_linear_model:  # its own start is the answer
         return task
@@ -38,13 +36,13 @@ def again(fitted: Fitted) -> Task:
     return replace(task, start=np.where(warm, estimates.finite, task.start))
 
 
-def holding(task: Task, columns: np.ndarray, values: Any = 0.0) -> Task:
-    """`task` with these coefficients fixed."""
+def holding(task: Task, columns: np.ndarray, values: np.ndarray | float = 0.0) -> Task:
+    """Return `task` with the coefficients in the mask `columns` `(problems, p)` fixed at `values`."""
     return replace(task, box=task.box.holding(columns, values))
 
 
 def without_aliased(fitted: Fitted) -> Task:
-    """Like `again`, but an aliased column cannot step in for one that is then held."""
+    """Return the task of `again`, in which an aliased column cannot step in for one that is held."""
     task, null = again(fitted), fitted.estimates.null
     if null is None:
         return task

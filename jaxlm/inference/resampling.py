@@ -30,7 +30,7 @@ def check_draws(draws: int, each: int) -> None:
 
 
 def _counts(fitted: Fitted) -> np.ndarray:
-    """How often each row occurs: `(1, n)`, or a row for each problem."""
+    """Return how often each row occurs: `(problems, rows)`."""
     model = fitted.data.task.batch.objective
     if fitted.likelihood is not None:
         return np.nan_to_num(np.asarray(model.rows.count[:]), posinf=0).clip(0)
@@ -40,7 +40,7 @@ def _counts(fitted: Fitted) -> np.ndarray:
 
 
 def _repeated(task: Task, field: str, layers: np.ndarray) -> Task:
-    """Every problem once for each of the `(draws, problems or 1, n)` counts or responses."""
+    """Repeat every problem for each of the `(draws, problems or 1, rows)` counts or responses."""
     draws, own, n = layers.shape
     draw, problem = np.divmod(np.arange(draws * task.batch.size), task.batch.size)
     leaf, task = select(layers.reshape(-1, n), draw * own + problem % own), task.select(problem)
@@ -53,7 +53,7 @@ def _repeated(task: Task, field: str, layers: np.ndarray) -> Task:
 
 
 def _strata(fitted: Fitted, counts: np.ndarray) -> list[tuple[int, np.ndarray]]:
-    """The sets of usable rows that are resampled apart, each after its row of `counts`."""
+    """Return the sets of usable rows that are resampled apart, each after its row of `counts`."""
     groups = fitted.data.batch.groups
     if groups is None:
         return [(i, np.flatnonzero(count)) for i, count in enumerate(counts)]
@@ -64,7 +64,7 @@ def _strata(fitted: Fitted, counts: np.ndarray) -> list[tuple[int, np.ndarray]]:
 
 
 def _tallies(rng: np.random.Generator, draws: int, sizes: np.ndarray) -> np.ndarray:
-    """How often each unit is drawn, where a unit stands for `sizes` copies of itself."""
+    """Return how often each unit is drawn, where a unit stands for `sizes` copies of itself."""
     units = len(sizes)
     if (sizes != 1).any():
         return rng.multinomial(round(sizes.sum()), sizes / sizes.sum(), draws)
@@ -130,7 +130,7 @@ def resamples(fitted: Fitted, draws: int, rng: np.random.Generator, method: str 
 
 
 def percentiles(draws: Fitted, size: int, level: float) -> np.ndarray:
-    """Limits `(size, p, 2)` from the refits that reached their maximum. An infinite estimate counts."""
+    """Return limits `(size, p, 2)` from the refits that reached a maximum, be it at infinity."""
     coef = np.where(refits.reached(draws.estimates)[:, None], draws.estimates.coef, np.nan)
     if not size:
         return np.empty((0, coef.shape[1], 2))

@@ -3,7 +3,7 @@
 The n × p matrix of scores is known only by its products with vectors, so that no design is densified.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,10 +13,13 @@ from jaxlm.inference.information import Hat, leverages
 from jaxlm.numerics.arrays import Array, concatenated, namespace, stacked_map, totals_by_code
 from jaxlm.numerics.batches import apply
 from jaxlm.objectives import FreeForm, Regression
+from jaxlm.runtime.sizes import bucket
+from jaxlm.runtime.streams import Block
 
 _ENTRIES = 2**22  # of the columns that are held at once
 LABEL = "row label"  # no family can take an argument of this name
-Model = Regression | FreeForm
+Scored = Regression | FreeForm
+Totals = tuple[list[Any], np.ndarray]  # clusters, and for each its score followed by its number of rows
 
 
 class Scores(NamedTuple):
@@ -29,8 +32,8 @@ class Scores(NamedTuple):
     shape: tuple[int, ...]  # (problems, p)
 
     @classmethod
-    def of(cls, model: Model, point: Array, labels: Array | None = None) -> "Scores":
-        """A regression carries its labels among its rows. A free-form model is given them."""
+    def of(cls, model: Scored, point: Array, labels: Array | None = None) -> "Scores":
+        """Return the scores at `point`. A regression has labels among its rows; others are given them."""
         if isinstance(model, FreeForm):
             matrix, usable = model.row_scores(point), np.ones((1, model.length), bool)
             return cls(partial(apply, matrix), partial(apply, matrix.mT), usable, labels, matrix.shape[::2])
@@ -55,7 +58,7 @@ class Scores(NamedTuple):
         return concatenated(parts, axis=1)
 
 
-def independent(model: Model, point: Array) -> Array:
+def independent(model: Scored, point: Array) -> Array:
     """Return Σ s·sᵀ."""
     if isinstance(model, Regression):
         return _products(model, point, 1.0)
@@ -71,10 +74,8 @@ def leveraged(model: Regression, point: Array, hat: Hat, power: int, expected: b
 
 def exactly_fitted(model: Regression, point: Array, hat: Hat, expected: bool) -> Array:
     """Return the part of the first predictor's information that comes from the rows of leverage 1."""
-    design, exact = (
-        model.tangents(point)[0],
-        model.rows.usable & (leverages(model, point, hat, expected) == 1),
-    )
+    design = model.tangents(point)[0]
+    exact = model.rows.usable & (leverages(model, point, hat, expected) == 1)
     return design.gram(namespace(point).where(exact, 1 / design.quadratic(hat.inverse, model.length), 0))
 
 
@@ -84,7 +85,7 @@ def _products(model: Regression, point: Array, divisor: Array | float) -> Array:
     return model.information(model.tangents(point), products)
 
 
-def cluster_totals(model: Model, point: Array, labels: Array | None, clusters: int) -> tuple[Array, Array]:
+def cluster_totals(model: Scored, point: Array, labels: Array | None, clusters: int) -> tuple[Array, Array]:
     """Return each cluster's score, `(problems, p, clusters)`, and its number of rows."""
     scores = Scores.of(model, point, labels)
     totals = partial(totals_by_code, codes=scores.labels.astype(int), size=clusters)
@@ -92,17 +93,18 @@ def cluster_totals(model: Model, point: Array, labels: Array | None, clusters: i
 
 
 def from_totals(totals: Any, sizes: Any) -> tuple[Any, Any]:
-    """The meat, and the number of clusters that have a row."""
+    """Return the meat, and the number of clusters that have a row."""
     return totals @ totals.mT, (sizes > 0).sum(axis=-1)
 
 
-def clustered(model: Model, point: Array, labels: Array | None, clusters: int) -> tuple[Array, Array]:
+def clustered(model: Scored, point: Array, labels: Array | None, clusters: int) -> tuple[Array, Array]:
+    """Return the meat `(problems, p, p)` of clustered errors, and the number of clusters."""
     if isinstance(model, Regression):  # a short group numbers its clusters from 0 too
         clusters = min(clusters, model.length)
     return from_totals(*cluster_totals(model, point, labels, clusters))
 
 
-def autocorrelated(model: Model, point: Array, labels: Array | None, lags: int) -> Array:
+def autocorrelated(model: Scored, point: Array, labels: Array | None, lags: int) -> Array:
     """Return Newey and West's sum over the times that have a usable row, each with its rows' total score.
 
     Where times are tied, as in a panel, this is Driscoll and Kraay's estimator.
@@ -126,3 +128,35 @@ def autocorrelated(model: Model, point: Array, labels: Array | None, lags: int) 
 
     meat = scores.map_columns(lambda column: scores.transposed(smoothed(column)))
     return (meat + meat.mT) / 2
+
+
+def streamed_totals(stream: Any, point: np.ndarray, ways: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return a stream's `cluster_totals` for the intersection of these ways, matched by label."""
+    totals = _merged(stream.fold(partial(_of_block, point=point, ways=ways), _merged))[1].T[None]
+    return totals[:, :-1], totals[:, -1]
+
+
+def _of_block(block: Block, point: np.ndarray, ways: tuple[int, ...]) -> Totals:
+    codes, labels = zip(*(block.clusters[way] for way in ways), strict=True)
+    if not (sizes := tuple(map(len, labels))) or 0 in sizes:
+        return [], np.zeros((0, block.model.width + 1))
+    cells, numbers = np.unique(np.ravel_multi_index(codes, sizes, mode="clip"), return_inverse=True)
+    keys = zip(
+        *(own[i].tolist() for own, i in zip(labels, np.unravel_index(cells, sizes), strict=True)), strict=True
+    )
+    rows = block.model.rows._replace(columns={**block.model.rows.columns, LABEL: numbers[None]})
+    totals, counts = (
+        block.batch().with_(rows=rows).sum(cluster_totals, point, None, clusters=bucket(len(cells), 1))
+    )
+    return list(keys), np.vstack([totals[0], counts]).T[: len(cells)]
+
+
+def _merged(parts: Iterable[Totals]) -> Totals:
+    numbers: dict[Any, int] = {}
+    whole = np.zeros((0, 0))
+    for keys, totals in parts:
+        index = [numbers.setdefault(key, len(numbers)) for key in keys]
+        if len(numbers) >= len(whole):
+            whole = np.pad(whole, ((0, len(numbers) + 1), (0, totals.shape[1] - whole.shape[1])))
+        whole[index] += totals
+    return list(numbers), whole[: len(numbers)]

@@ -39,7 +39,7 @@ def arguments(fitted: Fitted, hook: str, *others: str) -> tuple[dict[str, np.nda
 
 
 def responses(fitted: Fitted, draws: int, rng: np.random.Generator) -> np.ndarray:
-    """`(draws, problems, n)` as the engine sees them, so whitened. NaN in the rows that were left out."""
+    """Draw `(draws, problems, rows)` responses, whitened as in the fit, and NaN in rows left out."""
     fitted.require("simulation", "sample")
     values, usable = arguments(fitted, "sample")
     values = {name: np.broadcast_to(rows, (draws, usable.sum())) for name, rows in values.items()}

@@ -38,6 +38,7 @@ class Solution(Fitted):
 
     @classmethod
     def of(cls, problem: Problem, estimates: Estimates) -> "Solution":
+        """Join a problem with its estimates."""
         task, names, options, context, _ = problem
         model = task.batch.objective
         context.watch.digests()
@@ -50,10 +51,11 @@ class Solution(Fitted):
 
     @classmethod
     def refitted(cls, problem: Problem) -> "Solution":
+        """Fit a problem that was derived from another fit's."""
         return cls.of(problem, estimate(problem.task))
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        """Plain arrays, with no rows, from which `restore` makes a solution."""
+        """Return plain arrays, with no rows, from which `restore` makes a solution."""
         arrays = {f"estimates.{name}": a for name, a in self.estimates._asdict().items() if a is not None}
         arrays |= {name: getattr(self, name) for name in _KEPT if self.has(name)}
         arrays |= dict(zip(("matrix", "scale"), self.working_cov, strict=True))
@@ -65,6 +67,7 @@ class Solution(Fitted):
     def restore(
         cls, arrays: Mapping[str, np.ndarray], names: Sequence[str], options: Options, slices: Sequence[slice]
     ) -> "Solution":
+        """Rebuild a solution without data from the arrays of `snapshot`."""
         estimates = Estimates(*(arrays.get(f"estimates.{name}") for name in Estimates._fields))
         likelihood = None
         if arrays["is_regression"][0]:
@@ -83,6 +86,7 @@ class Solution(Fitted):
         return solution
 
     def select(self, index: np.ndarray) -> "Solution":
+        """Return the problems `index`, with what has been computed for them."""
         estimates = take(self.estimates, index)._replace(status=self.estimates.status[index])
         chosen = replace(self, estimates=estimates, _data=self._data and self._data.select(index))
         known = {name: vars(self)[name] for name in (*_KEPT, "working_cov") if name in vars(self)}
@@ -93,6 +97,7 @@ class Solution(Fitted):
 
     @cached_property
     def test_df(self) -> np.ndarray:
+        """The degrees of freedom of Wald tests: `(problems,)`, and infinite for z."""
         clusters = self._covariance.clusters if self.options.ways else None
         return self.model_df if clusters is None else clusters - 1.0
 
@@ -128,12 +133,14 @@ class Solution(Fitted):
 
     @cached_property
     def se(self) -> np.ndarray:
+        """The standard errors: `(problems, p)`."""
         matrix, scale = self.working_cov
         variances = self.estimates.variances(matrix) * scale[:, None]
         return np.sqrt(np.where(self.has_error, variances, np.nan))
 
     @cached_property
     def cov(self) -> np.ndarray:
+        """The covariance of the coefficients: `(problems, p, p)`."""
         matrix, scale = self.working_cov
         cov = self.estimates.to_coefficients(matrix) * scale[:, None, None]
         return np.where(self.has_error[:, :, None] & self.has_error[:, None, :], cov, np.nan)
@@ -147,7 +154,7 @@ class Solution(Fitted):
         return distributions.two_sided(self.stat * self.test_scale[:, None], self.test_df[:, None])
 
     def critical(self, level: float) -> np.ndarray:
-        """The multiple of a standard error that gives Wald limits."""
+        """Return the multiple `(problems,)` of a standard error that gives Wald limits."""
         return distributions.critical(level, self.test_df) / self.test_scale
 
     # Statistics of the whole fit.

@@ -9,7 +9,6 @@ import numpy as np
 from jaxlm.designs import Constant, Dense
 from jaxlm.families.likelihood import Etas, Likelihood, Values, observed, precision
 from jaxlm.fitting import estimate
-from jaxlm.inference import streamed
 from jaxlm.inference.data import Data
 from jaxlm.inference.fitted import Fitted
 from jaxlm.numerics.arrays import Array
@@ -46,6 +45,7 @@ def _row_moments(likelihood: Likelihood, values: Values, offsets: Etas) -> list[
 
 
 def deviance(fitted: Fitted) -> np.ndarray:
+    """Return the deviance: `(problems,)`."""
     if fitted.is_gaussian:
         return fitted.estimates.spread
     return np.maximum(fitted.data.sum(_deviance), 0)
@@ -62,6 +62,7 @@ def deviance_divisor(fitted: Fitted) -> np.ndarray:
 
 
 def loglik(fitted: Fitted, dispersion: np.ndarray) -> np.ndarray:
+    """Return the log-likelihood `(problems,)` at this dispersion, or NaN without a density."""
     if fitted.likelihood is None:
         return fitted.data.sum(_free_form)
     if not fitted.options.family.has_density:
@@ -72,7 +73,10 @@ def loglik(fitted: Fitted, dispersion: np.ndarray) -> np.ndarray:
 
 
 def null_deviance(fitted: Fitted) -> np.ndarray:
-    """Of the intercept and the offset alone. Further parameters keep their fitted values, as in MASS."""
+    """Return the deviance `(problems,)` of the intercept and the offset alone.
+
+    Further parameters keep their fitted values, as in MASS.
+    """
     has_intercept = fitted.has_intercept
     (weight, *totals), link = fitted.data.sum(_moments), fitted.data.model.likelihood.links[0]
     response, *offset = (link.apply("eta", total / weight) for total in totals)
@@ -85,7 +89,7 @@ def null_deviance(fitted: Fitted) -> np.ndarray:
 
 
 def _null_is_the_mean(fitted: Fitted) -> bool:
-    """Whether the null model's fitted values have the responses' weighted mean."""
+    """Return whether the null model's fitted values have the responses' weighted mean."""
     model, family = fitted.data.model, fitted.options.family
     plain = family.linear_score and family.mean_is_first and set(family.columns) <= {"trials"}
     if not plain or fitted.data.context.whitening is not None:
@@ -105,7 +109,7 @@ def _further_predictors(model: Regression, point: Array) -> list[Array]:
 
 def _null_batch(data: Data) -> Batch:
     if isinstance(data.batch, Stream):
-        return data.common().changed(partial(streamed.null_model, point=data.estimates.point))
+        return data.common().changed(partial(_null_block, point=data.estimates.point))
     model, whitening = data.model, data.context.whitening
     further = [np.nan_to_num(eta) for eta in data.rows(_further_predictors)] if len(model.designs) > 1 else []
     rows = model.rows._replace(offsets=(model.rows.offsets[0], *further))
@@ -131,3 +135,14 @@ def _refitted_null(fitted: Fitted) -> np.ndarray:
 
 def _counts(model: Regression, point: Array) -> Array:
     return model.rows.count
+
+
+def _null_block(model: Regression, point: np.ndarray) -> Regression:
+    """Return the model with an intercept as its first predictor, and the others as fixed offsets."""
+    model = model.guarded()
+    offsets = list(model.rows.offsets)
+    for k, (design, part) in list(enumerate(zip(model.designs, model.slices, strict=True)))[1:]:
+        eta = design.predict(point[:, part])
+        offsets[k] = eta + (np.zeros(model.rows.count.shape) if offsets[k] is None else offsets[k])
+    rows = model.rows._replace(offsets=tuple(offsets))
+    return Regression(model.likelihood, (Constant(),) * len(offsets), rows)

@@ -1,7 +1,6 @@
 """Tests that need only the estimates and their covariance: linear hypotheses and the delta method."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -23,8 +22,10 @@ def _working(estimates: Estimates, contrasts: np.ndarray) -> np.ndarray:
     return contrasts if estimates.transform is None else contrasts @ estimates.transform
 
 
-def effects(estimates: Estimates, cov: np.ndarray, contrasts: np.ndarray, values: Any = None) -> np.ndarray:
-    """The departures from `contrasts @ coef = values`, each made independent of those before it.
+def effects(
+    estimates: Estimates, cov: np.ndarray, contrasts: np.ndarray, values: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the departures from `contrasts @ coef = values`, each made independent of those before it.
 
     The hypothesis is first given an orthonormal basis in working coordinates: the covariance of the
     contrasts themselves can be too ill-conditioned to invert.
@@ -38,12 +39,12 @@ def effects(estimates: Estimates, cov: np.ndarray, contrasts: np.ndarray, values
     return apply(matrices.inverse_root(basis.mT @ cov @ basis), departures)
 
 
-def _test(solution: Solution, squares: np.ndarray, df: Any) -> Test:
+def _test(solution: Solution, squares: np.ndarray, df: np.ndarray | int) -> Test:
     return Test.of(squares / solution.working_cov[1] * solution.test_scale**2, df, solution.test_df)
 
 
 def errors(solution: Solution, slopes: np.ndarray) -> np.ndarray:
-    """The standard errors of functions with these `(problems, q, p)` derivatives in the coefficients."""
+    """Return the standard errors `(problems, q)` of functions with the gradients `(problems, q, p)`."""
     (matrix, scale), estimates = solution.working_cov, solution.estimates
     fixed = ~estimates.counted & np.isfinite(estimates.coef) & reached(estimates)[:, None]
     unknown = ((slopes != 0) & ~(solution.has_error | fixed)[:, None, :]).any(axis=2)
@@ -54,15 +55,15 @@ def errors(solution: Solution, slopes: np.ndarray) -> np.ndarray:
 def linear(
     solution: Solution, contrasts: np.ndarray, values: np.ndarray
 ) -> tuple[Test, np.ndarray, np.ndarray]:
-    """The joint test, and each contrast's estimate and error."""
+    """Return the joint test, and each contrast's estimate and error."""
     estimates, se = solution.estimates, errors(solution, contrasts[None])
     squares = (effects(estimates, solution.working_cov[0], contrasts, values) ** 2).sum(axis=1)
     estimate = np.where(contrasts != 0, contrasts * estimates.coef[:, None, :], 0).sum(axis=2)
     return _test(solution, np.where(np.isnan(se).any(axis=1), np.nan, squares), len(contrasts)), estimate, se
 
 
-def _patterns(mask: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
-    """Each distinct row of `mask`, after the problems that have it."""
+def _patterns(mask: np.ndarray) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
+    """Yield the problems that have each distinct row of `mask`, and that row."""
     if (mask == mask[0]).all():
         yield slice(None), mask[0]
         return
@@ -72,19 +73,22 @@ def _patterns(mask: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
 
 
 def selectors(tested: np.ndarray, absent: np.ndarray) -> np.ndarray:
-    """The contrasts that set these coefficients to 0, with the `tested` ones last."""
+    """Return the contrasts that set these coefficients to 0, with the `tested` ones last."""
     return np.eye(len(tested))[np.r_[np.flatnonzero(absent), np.flatnonzero(tested)]]
 
 
-def of_columns(solution: Solution, tested: np.ndarray, absent: Any = False) -> Test:
-    """That the `tested` coefficients are 0, if the `absent` ones are. Aliased and fixed ones do not count."""
+def of_columns(solution: Solution, tested: np.ndarray, absent: np.ndarray | bool = False) -> Test:
+    """Test that the `tested` coefficients are 0, given that the `absent` are.
+
+    Both are masks `(p,)` or `(problems, p)`. Aliased and fixed coefficients do not count.
+    """
     estimates, squares = solution.estimates, np.full(solution.size, np.nan)
     tested, absent = np.broadcast_arrays(tested & estimates.counted, absent & estimates.counted)
     for index, pattern in _patterns(np.concatenate([tested, absent], axis=1)):
         own, before = np.split(pattern, 2)
         if own.any():
-            found = effects(*take((estimates, solution.working_cov[0]), index), selectors(own, before))
-            squares[index] = (found[:, before.sum() :] ** 2).sum(axis=1)
+            departures = effects(*take((estimates, solution.working_cov[0]), index), selectors(own, before))
+            squares[index] = (departures[:, before.sum() :] ** 2).sum(axis=1)
     # A coefficient that is NaN only for want of a baseline still has its place in a joint test.
     lost = (tested & (estimates.at_bound | np.isinf(estimates.coef))).any(axis=1) | ~reached(estimates)
     lost |= ((tested | absent) & solution.lost).any(axis=1)
@@ -106,16 +110,14 @@ def _linearized(program: Program, coef: Array) -> tuple[Array, Array]:
 
 
 def delta(solution: Solution, function: Callable[[Array], Array]) -> tuple[np.ndarray, np.ndarray]:
-    """The value and standard error of a function of the vector of coefficients."""
+    """Return the value and standard error of a function of the vector of coefficients."""
     coef = solution.estimates.coef
     width = coef.shape[1]
     program = trace(function, jax.ShapeDtypeStruct((width,), float), "The function")
     # A function such as an average marginal effect works on all the rows that it has captured.
     entries = width * max([program.shapes.size, *(np.size(array) for array in program.captured)])
-    rows, step = (
-        coef if len(coef) else np.zeros((1, width)),
-        max(1, _ENTRIES // entries),
-    )  # none has shapes too
+    rows = coef if len(coef) else np.zeros((1, width))  # the results of an empty batch have shapes too
+    step = max(1, _ENTRIES // entries)
     runs = np.split(rows, range(step, len(rows), step))
     parts = [
         [repeated_for(a, len(run)) for a in for_each_problem(_linearized, shared(program), run)]

@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 
 
 def as_numbers(given: Any, what: str) -> Any:
-    """An array of real numbers, with NaN where one is missing. On an accelerator it stays there."""
+    """Return an array of real numbers, with NaN where one is missing. On an accelerator it stays there."""
     if isinstance(given, jax.core.Tracer):
         raise ValueError(f"{what} is being traced by jit, vmap or grad. Use jaxlm.solve there.")
     if isinstance(given, jax.Array) and any(device.platform != "cpu" for device in given.devices()):
@@ -39,11 +39,12 @@ def as_numbers(given: Any, what: str) -> Any:
 
 
 def _kept(array: np.ndarray) -> np.ndarray:
-    """A copy of an array that is too small to be watched."""
+    """Return a copy of an array that is too small to be watched."""
     return array.copy() if array.nbytes <= COPIED else array
 
 
-def as_matrix(given: Any, what: str, rows: int | None = None) -> Any:
+def as_matrix(given: object, what: str, rows: int | None = None) -> Any:
+    """Return `given` as numbers `(..., rows, columns)`. `what` names it in an error."""
     matrix = as_numbers(given, what)
     if matrix.ndim < 2 or 0 in matrix.shape[-2:] or rows not in (None, matrix.shape[-2]):
         wanted = f"(..., {rows or 'rows'}, columns), with at least one of each"
@@ -51,8 +52,8 @@ def as_matrix(given: Any, what: str, rows: int | None = None) -> Any:
     return matrix
 
 
-def as_rows(given: Any, what: str, rows: int) -> Any:
-    """An input with a value for each row, on its last axis. A scalar stands for all rows."""
+def as_rows(given: object, what: str, rows: int) -> Any:
+    """Return `given` as numbers `(..., rows)`. A scalar stands for all rows."""
     array = as_numbers(given, what)
     if array.ndim == 0:
         return np.full(rows, array, np.float64)
@@ -65,7 +66,7 @@ def as_rows(given: Any, what: str, rows: int) -> Any:
 
 
 def batch_shape(shapes: Mapping[str, Shape]) -> Shape:
-    """The leading axes of the named inputs, broadcast together."""
+    """Return the leading axes of the named inputs, broadcast together."""
     batched = {name: shape for name, shape in shapes.items() if shape}
     try:
         shape = np.broadcast_shapes(*batched.values()) if batched else ()
@@ -78,7 +79,7 @@ def batch_shape(shapes: Mapping[str, Shape]) -> Shape:
 
 
 def flatten(array: Any, shape: Shape, trailing: int) -> Any:
-    """`array` with one leading axis, for the batch `shape`. Nothing is repeated in memory."""
+    """Give `array` one axis for the batch `shape`, before its `trailing` own. Nothing is repeated."""
     leading = array.shape[: array.ndim - trailing]
     if not leading:
         return array[None]

@@ -51,7 +51,7 @@ def _supported(family: Family, rows: Any) -> Any:
 
 
 def _parts(model: Regression, size: int) -> Iterator[tuple[slice, Regression]]:
-    """Runs of problems."""
+    """Yield runs of problems, each after its place in the batch."""
     if size == 1:
         yield slice(0, 1), model
         return
@@ -71,7 +71,7 @@ def checked(
     wording: Callable[[], Wording] | None,
     finite_designs: bool = False,
 ) -> tuple[Regression, np.ndarray | None]:
-    """The model with its missing rows left out, and which problems hold bad values.
+    """Return the model with its missing rows left out, and which problems hold bad values.
 
     Given `wording`, a bad value is an error instead. `finite_designs` vouches for the designs.
     """
@@ -107,7 +107,7 @@ def checked(
 
 
 def invalid_problems(model: Regression, family: Family) -> Any:
-    """Which problems hold a bad value, as a JAX array that may be traced."""
+    """Return which problems hold a bad value, as a JAX array that may be traced."""
     return reduce(or_, (bad.any(axis=1) for _, _, bad, _ in _faults(model, family, spotless_designs=False)))
 
 
@@ -116,7 +116,7 @@ def _clean(model: Regression, spotless: Mapping[int, bool]) -> bool:
 
 
 def _faults(model: Regression, family: Family, spotless_designs: bool) -> Iterator[tuple[str, Any, Any, str]]:
-    """Each kind of fault: the input's name, its values, the rows at fault, and what is wrong with them."""
+    """Yield for each kind of fault the input's name, its values, the rows at fault and what is wrong."""
     rows, xp = model.rows, model.rows.y.__array_namespace__()
     used = rows.complete() & (rows.usable if spotless_designs else model.design_rows())
     sizes = {"freq_weights": rows.count, "weights": rows.weights, "trials": rows.columns.get("trials")}
@@ -151,7 +151,7 @@ def _refusal(
 
 
 def _without_gaps(model: Regression, spotless: Mapping[int, bool]) -> Regression:
-    """Gaps that all problems share are closed here, once. Others are left to each chunk."""
+    """Close the gaps that all problems share. Others are left to each chunk."""
     dirty = [leaf for leaf in jax.tree.leaves(model) if not spotless.get(id(leaf), True)]
     if not dirty or any(leaf.shape[0] > 1 or not isinstance(leaf, np.ndarray) for leaf in dirty):
         return replace(model, gaps=bool(dirty))
@@ -164,7 +164,7 @@ def _without_gaps(model: Regression, spotless: Mapping[int, bool]) -> Regression
 
 
 def shared_rows(model: Regression) -> np.ndarray:
-    """The rows that are complete in everything that all problems share."""
+    """Return the rows that are complete in everything that all problems share."""
     ones = np.ones((1, model.rows.count.shape[1]))
     common = to_host(model.map_rows(lambda leaf: leaf if leaf.shape[0] == 1 else ones))
     return common.rows.complete() & common.design_rows()

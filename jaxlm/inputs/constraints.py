@@ -3,6 +3,7 @@
 import difflib
 import math
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ def _pair(name: str, bound: Any) -> tuple[Any, Any]:
 
 
 def shapes_of(options: Options) -> dict[str, Shape]:
-    """The batch axes of values that differ between problems."""
+    """Return the batch axes of values that differ between problems."""
     shapes = {f"fixed[{name!r}]": np.shape(value) for name, value in options.fixed.items()}
     shapes |= {f"start[{name!r}]": np.shape(value) for name, value in options.start.items()}
     for name, bound in options.bounds.items():
@@ -30,9 +31,9 @@ def shapes_of(options: Options) -> dict[str, Shape]:
 
 
 def constraints(
-    options: Options, names: Sequence[str], links: Mapping[str, Link], shape: Shape, xp: Any = np
+    options: Options, names: Sequence[str], links: Mapping[str, Link], shape: Shape, xp: ModuleType = np
 ) -> tuple[Any, Box]:
-    """The start, NaN where none is given, and the box. `links` are those of the further parameters.
+    """Return the start, NaN where none is given, and the box. `links` are those of the further parameters.
 
     With `xp=jax.numpy` the values may be traced, and are not checked.
     """
@@ -82,7 +83,7 @@ def constraints(
 
 
 def _locate(what: str, name: str, names: Sequence[str], links: Mapping[str, Link]) -> tuple[int, Link | None]:
-    """A coefficient's position, and the link if `name` means a further parameter on its natural scale."""
+    """Return a coefficient's position, and its link if `name` is a further parameter's own."""
     if name in names and name in links:
         raise ValueError(
             f"In {what}, {name!r} could be the coefficient or the family's parameter. Rename the column, "

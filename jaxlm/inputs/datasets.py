@@ -76,9 +76,8 @@ def read_dataset(
 
     with Progress(options.progress):
         encoders = learn_encoders(formula, formulas, tables, *named, context)
-        if arrays := {v for side in encoders.sides.values() for v in side.variables} - {
-            *dataset.schema.names
-        }:
+        variables = {name for side in encoders.sides.values() for name in side.variables}
+        if arrays := variables - set(dataset.schema.names):
             raise ValueError(f"For a dataset, {min(arrays)!r} must be a column, not an array.")
         devices = devices_of(options.mesh) or (None,)
         source = _Batches(files, formula, encoders, options, devices, files.length)

@@ -12,13 +12,13 @@ from jaxlm.numerics.batches import take, to_host
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
 from jaxlm.runtime import Batch, Segments
-from jaxlm.tables.options import as_labels
+from jaxlm.tables.checks import as_labels
 from jaxlm.tables.readers import library, read_column
 
 
 def read_labels(options: Options, rows: int) -> dict[str, np.ndarray]:
-    """Codes in sorted order, with -1 where a label is missing, for options that are given as arrays."""
-    found = {}
+    """Return sorted codes `(rows,)`, -1 where missing, for each of `cluster` and `time`."""
+    codes = {}
     for name, given in options.labels.items():
         if isinstance(given, str):
             raise ValueError(f"{name} must be an array. A column's name, such as {given!r}, needs jaxlm.fit.")
@@ -27,14 +27,14 @@ def read_labels(options: Options, rows: int) -> dict[str, np.ndarray]:
             raise ValueError(
                 f"{name} has the shape {shape}, but needs one label for each of the {rows} rows."
             )
-        found[name] = as_labels(read_column(given, name), name).codes
-    return found
+        codes[name] = as_labels(read_column(given, name), name).codes
+    return codes
 
 
 def dependence_of(
-    options: Options, labels: Mapping[str, Any], rows: int, groups: Segments | None = None
+    options: Options, labels: Mapping[str, np.ndarray], rows: int, groups: Segments | None = None
 ) -> tuple[tuple[np.ndarray, ...], np.ndarray | None]:
-    """The `clusters` and `time` of a `Context`."""
+    """Return the `clusters` and `time` of a `Context`."""
     for name, codes in labels.items():
         if np.shape(codes) != (rows,):
             raise ValueError(f"{name} needs one label for each of the {rows} rows.")
@@ -49,7 +49,7 @@ def dependence_of(
 
 
 def _numbered(codes: np.ndarray, groups: Segments | None) -> np.ndarray:
-    """From 0 within each group, so that a group never has more numbers than rows."""
+    """Number the codes from 0 within each group, so that no group has more numbers than rows."""
     numbers = np.unique(codes, return_inverse=True)[1]
     if groups is None:
         return numbers
@@ -60,7 +60,8 @@ def _numbered(codes: np.ndarray, groups: Segments | None) -> np.ndarray:
     return within
 
 
-def read_error_cov(given: Any, rows: int) -> np.ndarray:
+def read_error_cov(given: object, rows: int) -> np.ndarray:
+    """Return the checked covariance of the errors: `(..., rows, rows)`."""
     matrix = np.array(as_numbers(given, "error_cov"), np.float64)
     if matrix.shape[-2:] != (rows, rows):
         raise ValueError(f"error_cov must have the shape ({rows}, {rows}), not {matrix.shape}.")
@@ -76,7 +77,7 @@ def read_error_cov(given: Any, rows: int) -> np.ndarray:
 
 
 def whitened(batch: Batch, error_cov: Any) -> tuple[Batch, Whitening]:
-    """The problems with independent errors. Each is whitened on its usable rows, which keep their places."""
+    """Make the errors independent. Each problem is whitened on its usable rows, which stay in place."""
     from scipy.linalg import solve_triangular
 
     model: Regression = to_host(take(batch.objective, slice(None))).guarded()
@@ -84,7 +85,7 @@ def whitened(batch: Batch, error_cov: Any) -> tuple[Batch, Whitening]:
     usable = rows.usable if (rows.usable != rows.usable[0]).any() else rows.usable[:1]
     count = max(len(usable), len(error_cov))
     given, structure = jax.tree.flatten((model.designs, rows.y, rows.offsets, np.ones((1, batch.length))))
-    found, log_det = [np.zeros((max(count, len(a)), *a.shape[1:])) for a in given], np.zeros(count)
+    whites, log_det = [np.zeros((max(count, len(a)), *a.shape[1:])) for a in given], np.zeros(count)
     # Problems with the same matrix and the same rows share a factor.
     kind = (
         np.arange(count) if len(error_cov) > 1 else np.unique(usable, axis=0, return_inverse=True)[1].ravel()
@@ -93,11 +94,11 @@ def whitened(batch: Batch, error_cov: Any) -> tuple[Batch, Whitening]:
         keep = np.flatnonzero(usable[index[0] % len(usable)])
         factor = np.linalg.cholesky(error_cov[index[0] % len(error_cov)][np.ix_(keep, keep)])
         log_det[index] = 2 * np.log(np.diag(factor)).sum()
-        for array, white in zip(given, found, strict=True) if keep.size else ():
+        for array, white in zip(given, whites, strict=True) if keep.size else ():
             own = index if count > 1 else np.arange(len(white))
             part = take(array, own)[:, keep].swapaxes(0, 1).astype(np.float64)
             solved = solve_triangular(factor, part.reshape(len(keep), -1), lower=True, check_finite=False)
             white[own[:, None], keep] = solved.reshape(part.shape).swapaxes(0, 1)
-    designs, y, offsets, ones = jax.tree.unflatten(structure, found)
+    designs, y, offsets, ones = jax.tree.unflatten(structure, whites)
     rows = rows._replace(y=y, count=usable * 1.0, offsets=offsets)
     return batch.with_(designs=designs, rows=rows, gaps=False), Whitening(batch, error_cov, ones, log_det)

@@ -9,17 +9,21 @@ from typing import Any
 _BATCH_ROWS, _BATCH_ENTRIES = 2**17, 2**22
 
 
-def is_dataset(table: Any) -> bool:
+def is_dataset(table: object) -> bool:
+    """Return whether `table` is a `pyarrow.dataset`, without importing Arrow."""
     return hasattr(type(table), "get_fragments")
 
 
 def is_in_memory(dataset: Any) -> bool:
+    """Return whether a dataset wraps tables, and not files."""
     import pyarrow.dataset as ds
 
     return isinstance(dataset, ds.InMemoryDataset)
 
 
 class Files:
+    """The files of a dataset, which must stay as they are for as long as the fit reads them."""
+
     def __init__(self, dataset: Any, columns: Sequence[str]) -> None:
         self._dataset, self._columns = dataset, list(columns)
         self._stamps = _stamps(dataset)
@@ -33,7 +37,7 @@ class Files:
                 self.length += fragment.scanner(columns=[], **self._view).count_rows()
 
     def batches(self) -> Iterator[tuple[Any, str]]:
-        """Each batch of rows, and where it is from."""
+        """Yield each batch of rows, and where it is from."""
         self._check_unchanged()
         for fragment in self._fragments:
             first, name = 0, _name(fragment) + " as filtered" * (self._view["filter"] is not None)
@@ -66,13 +70,13 @@ class Files:
         yield from (tagged.record_batch for scan in scans for tagged in scan)
 
     def _is_as_stored(self, fragment: Any) -> bool:
-        """Whether the dataset shows the file's columns unfiltered, and in their own types."""
+        """Return whether the dataset shows the file's columns unfiltered, and in their own types."""
         stored = {field.name: field.type for field in fragment.metadata.schema.to_arrow_schema()}
         same = all(stored.get(name) == self._dataset.schema.field(name).type for name in self._columns)
         return same and self._view["filter"] is None
 
     def _compare_columns(self) -> None:
-        """Arrow would read an absent column as missing values, and cast one of another type."""
+        """Refuse a column that a file lacks or stores otherwise, which Arrow would fill in or cast."""
         stored = []
         for fragment in self._fragments:
             with _reading(fragment):
@@ -107,7 +111,7 @@ def _stamps(dataset: Any) -> dict[str, Any]:
 
 
 def _reads_as(stored: Any, wanted: Any) -> bool:
-    """Whether a cast keeps the meaning of the values, or else fails."""
+    """Return whether a cast keeps the meaning of the values, or else fails."""
     import pyarrow as pa
 
     def kind(one: Any) -> Any:

@@ -15,7 +15,7 @@ _MOST_VECTORS = 64  # columns; each is an argument of the compiled program
 
 
 def inputs_of(frame: Frame, responses: object, options: Options, total: int = 0) -> Inputs:
-    """For one batch of a stream, `total` is the rows of all, so that all store their designs alike."""
+    """Return a frame's inputs. In a stream, `total` counts all rows, so that batches are stored alike."""
     rows = len(frame.usable)
     if frame.response_levels and options.family.limits != PROBABILITY and options.family.builtin:
         name, levels = next(iter(frame.response_levels.items()))
@@ -66,7 +66,7 @@ def inputs_of(frame: Frame, responses: object, options: Options, total: int = 0)
 
 
 def design_of(matrix: Matrix, keeps_codes: bool, total: int, in_place: bool = False) -> Design:
-    """With `in_place` the design may be the table's own memory."""
+    """Return the design that stores `matrix` best. With `in_place` it may be the table's own memory."""
     widths = [block.width for block in matrix.blocks]
     dummies = sum(block.width for block in matrix.blocks if block.codes is not None)
     if not keeps_codes or dummies < 16 or total * sum(widths) <= _DENSE_ENTRIES:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxlm.fitting.task import Rules, Task
 from jaxlm.numerics.batches import select, take
@@ -32,7 +33,7 @@ class Context(NamedTuple):
     # Each row's cluster, numbered from 0 within its group. Two ways are followed by their intersection.
     # A stream's blocks hold their own labels, so for one these only say which ways are meant.
     clusters: tuple[Any, ...] = ()
-    time: Any = None  # for HAC: each row's rank in time
+    time: np.ndarray | None = None  # for HAC: each row's rank in time
     intercept: np.ndarray | None = None  # which column it is, if the entry point knows
     lengths: np.ndarray | None = None  # each group's number of rows, usable or not
     watch: Watch = _NOTHING  # over the caller's arrays
@@ -56,6 +57,7 @@ class Problem(NamedTuple):
     shape: tuple[int, ...] = ()  # of the batch, which the task has flattened
 
 
-def rules_for(options: Options, linear: bool, dtype: Any = np.float64) -> Rules:
+def rules_for(options: Options, linear: bool, dtype: DTypeLike = np.float64) -> Rules:
+    """Return the solver's limit on steps and its tolerance, with their defaults."""
     usual = 10_000 if options.optimizer != "newton" else 100 if linear else 2000
     return Rules(int(options.max_iter or usual), float(options.tol or float(np.finfo(dtype).eps) ** 0.8))

@@ -1,7 +1,7 @@
 """Pytrees with `vmap`-style axes, as `mle` takes them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
@@ -16,6 +16,8 @@ from jaxlm.tables import column_labels
 
 @dataclass(frozen=True)
 class Batched:
+    """A pytree taken apart into constants and arrays `(problems or 1, ...)`."""
+
     structure: Any
     constants: dict[int, Any]  # leaves that are no arrays, by position
     arrays: list[Any]  # the others, each with a leading axis
@@ -23,20 +25,21 @@ class Batched:
 
     @classmethod
     def parameters(cls, tree: Any, axes: Any) -> "Batched":
-        found = cls._of(_with_arrays(tree), axes, "start", lambda leaf: False)
-        if not found.arrays or not all(np.isfinite(np.asarray(leaf)).all() for leaf in found.arrays):
+        """Read `start`, all of whose leaves must be finite numbers."""
+        start = cls._of(_with_arrays(tree), axes, "start", lambda leaf: False)
+        if not start.arrays or not all(np.isfinite(np.asarray(leaf)).all() for leaf in start.arrays):
             raise ValueError("start must hold a finite number for each parameter.")
-        return found
+        return start
 
     @classmethod
     def data(cls, tree: Any, axes: Any) -> "Batched":
-        """Python integers and strings stay constants, so that a log-likelihood can use them as sizes."""
+        """Read `data`. Integers and strings stay constants, so that they can serve as sizes."""
         return cls._of(
             _with_arrays(tree), axes, "data", lambda leaf: isinstance(leaf, int | str) or callable(leaf)
         )
 
     @classmethod
-    def _of(cls, tree: Any, axes: Any, what: str, is_constant: Any) -> "Batched":
+    def _of(cls, tree: Any, axes: Any, what: str, is_constant: Callable[[object], bool]) -> "Batched":
         if isinstance(axes, list | tuple) and type(tree) in (list, tuple):  # `vmap` takes either for either
             axes = type(tree)(axes)
         try:
@@ -66,7 +69,7 @@ class Batched:
         return cls(structure, constants, arrays, shapes)
 
     def rebuild(self, arrays: Sequence[Any]) -> Any:
-        """The tree, with these in place of its arrays."""
+        """Return the tree, with these in place of its arrays."""
         rest = iter(arrays)
         count = len(arrays) + len(self.constants)
         return self.structure.unflatten(
@@ -74,10 +77,11 @@ class Batched:
         )
 
     def flattened(self, shape: Shape) -> list[Any]:
+        """Return the arrays, each with one leading axis for the batch `shape`."""
         return [flatten(leaf, shape, leaf.ndim - 1) for leaf in self.arrays]
 
     def vector(self, shape: Shape) -> np.ndarray:
-        """All entries side by side, for each problem or for all."""
+        """Return all entries side by side: `(problems or 1, p)`."""
         leaves = [np.asarray(leaf[:], np.float64) for leaf in self.flattened(shape)]
         count = max(map(len, leaves))
         columns = [leaf.reshape(len(leaf), math.prod(leaf.shape[1:])) for leaf in leaves]
@@ -85,9 +89,9 @@ class Batched:
 
 
 def _with_arrays(tree: Any) -> Any:
-    """`tree` with each list of numbers as an array, and each table as a dict of its columns."""
+    """Return `tree` with each list of numbers as an array, and each table as a dict of its columns."""
 
-    def is_array(node: Any) -> bool:
+    def is_array(node: object) -> bool:
         return isinstance(node, list) and all(isinstance(entry, Number) or is_array(entry) for entry in node)
 
     def convert(node: Any) -> Any:

@@ -35,10 +35,12 @@ class Predictor(NamedTuple):
     names: Sequence[str]
     label: str = "X"
     leading: Shape = ()
-    offset: Any = None  # from its formula
+    offset: np.ndarray | None = None  # from its formula
 
 
 class Inputs(NamedTuple):
+    """What an entry point has read. Per-row arrays are `(..., rows)`, with the caller's leading axes."""
+
     y: Any
     predictors: Mapping[str, Predictor]  # "" is the first; a further one that is absent is an intercept
     numbers: Mapping[str, Any]  # as `Options.numbers`, with values in place of columns' names
@@ -47,13 +49,16 @@ class Inputs(NamedTuple):
     groups: Segments | None = None
     response_names: Sequence[str] = ()
     column_names: Mapping[str, str] = {}  # of the options that named a column
-    labels: Mapping[str, Any] | None = None  # codes for `Options.labels`, if the entry point has read them
+    labels: Mapping[str, np.ndarray] | None = (
+        None  # codes for `Options.labels`, if the entry point has read them
+    )
     intercept: np.ndarray | None = None  # as in `Context`
     lengths: np.ndarray | None = None
     own_designs: bool = False  # whether the entry point has built and checked them
 
 
 def require_expected(options: Options, model: Regression) -> None:
+    """Refuse cov="expected" for a family whose expected information is not known."""
     if options.cov == "expected" and not has_linear_score(options.family, model.likelihood):
         raise ValueError(
             f'cov="expected" is not known for the family {options.family.name}: it needs a mean, and a score '
@@ -62,6 +67,7 @@ def require_expected(options: Options, model: Regression) -> None:
 
 
 def read_regression(inputs: Inputs, options: Options) -> Problem:
+    """Check the inputs against the options, and return the problem to fit."""
     inputs, dependence = _with_labels(inputs, options)
     model, names, shape = assemble(inputs, options)
     require_expected(options, model)
@@ -112,13 +118,13 @@ def _watched(model: Regression, error_cov: Any, own_designs: bool) -> tuple[Regr
 
 
 def precision_of(model: Regression) -> float:
-    """Of the numbers in the designs, as they were given."""
+    """Return the machine epsilon of the designs' numbers, as they were given."""
     kinds = {leaf.dtype for design in model.designs for leaf in design.arrays() if leaf.dtype.kind == "f"}
     return max([EPS, *(float(np.finfo(kind).eps) for kind in kinds)])
 
 
 def _with_labels(inputs: Inputs, options: Options) -> tuple[Inputs, tuple[Any, Any]]:
-    """The inputs without the rows that have no cluster or time, and what inference keeps of them."""
+    """Return the inputs without the rows that have no cluster or time, and what inference keeps of them."""
     rows = inputs.y.shape[-1]
     if options.error_cov is not None and inputs.groups is not None:
         raise ValueError("error_cov does not go with by=.")
@@ -131,7 +137,7 @@ def _with_labels(inputs: Inputs, options: Options) -> tuple[Inputs, tuple[Any, A
 def assemble(
     inputs: Inputs, options: Options, dtype: Any = np.float64
 ) -> tuple[Regression, list[str], Shape]:
-    """The objective of all problems, the coefficients' names, and the batch's shape."""
+    """Return the objective of all problems, the coefficients' names, and the batch's shape."""
     family, n = options.family, inputs.y.shape[-1]
     predictors = [inputs.predictors[""]]
     predictors += [
@@ -177,10 +183,12 @@ def assemble(
 
 
 def per_row(numbers: Mapping[str, Any], rows: int) -> dict[str, Any]:
+    """Return each of the named inputs as numbers `(..., rows)`."""
     return {name: as_rows(given, name, rows) for name, given in numbers.items()}
 
 
 def wording_for(inputs: Inputs, shape: Shape, names: Sequence[str]) -> Wording:
+    """Return the caller's own names for the inputs and the problems."""
     called = {what: f"{what} (column {name!r})" for what, name in inputs.column_names.items()}
     further = dict.fromkeys(name.partition("~")[0] for name in names[len(inputs.predictors[""].names) :])
     for k, key in enumerate(("", *further)):  # in the family's order, whatever the caller's was

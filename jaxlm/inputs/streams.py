@@ -17,7 +17,7 @@ from jaxlm.runtime.streams import Stream, refusal
 
 
 def refuse_options(options: Options, source: str, **others: bool) -> None:
-    """`others` are arguments of the entry point, and whether they were given."""
+    """Refuse what a stream cannot do. `others` tells which of the entry point's arguments were given."""
     asked = {
         **{f"{name}=": given for name, given in others.items()},
         f'cov="{options.cov}"': options.cov in ("HAC", "jackknife"),
@@ -33,7 +33,7 @@ def refuse_options(options: Options, source: str, **others: bool) -> None:
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
-    """Adds to an error the part of the data that its row numbers refer to."""
+    """Add to an error the part of the data that its row numbers refer to."""
     try:
         yield
     except ValueError as error:
@@ -41,7 +41,7 @@ def located(place: str) -> Iterator[None]:
 
 
 def checked_model(inputs: Inputs, options: Options, source: str) -> tuple[Regression, list[str]]:
-    """The objective of some rows, and the coefficients' names."""
+    """Return the objective of some rows, and the coefficients' names."""
     model, names, shape = assemble(inputs, options)
     if shape:
         raise refusal("A batch (several responses, or options that differ by problem)", source)
@@ -50,6 +50,7 @@ def checked_model(inputs: Inputs, options: Options, source: str) -> tuple[Regres
 
 
 def read_stream(stream: Stream, names: Sequence[str], options: Options, intercept: np.ndarray) -> Problem:
+    """Return the problem of a stream. `intercept` `(1, columns)` marks the constant columns."""
     model = stream.objective
     require_expected(options, model)
     task = Task(

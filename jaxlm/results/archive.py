@@ -102,6 +102,7 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nda
 
 
 def damaged(path: str | os.PathLike[str], error: Exception) -> ValueError:
+    """Return the error for a file that cannot be read."""
     return ValueError(f"{os.fspath(path)} is damaged, or is not a saved jaxlm fit: {error!r}")
 
 

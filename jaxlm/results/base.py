@@ -1,20 +1,63 @@
-"""What every part of a `Fit` builds on: a flat solution, and the shape that the caller knows it by."""
+"""What every part of a `Fit` builds on: a flat solution, its origin, and the batch's shape."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from jaxlm.inference import Solution
-from jaxlm.results.origin import Origin
+from jaxlm.numerics.layout import Layout
 from jaxlm.runtime import precise
+from jaxlm.tables import Encoder, Groups, Response
 
 _LARGE = 2**16  # bytes
-Part = TypeVar("Part", bound="Base")
+AnyFit = TypeVar("AnyFit", bound="Base")
 
 
-def member(compute: Callable[[Part], np.ndarray]) -> Callable[[Part], np.ndarray]:
+class Origin(NamedTuple):
+    """How the fit was called, which names its problems and tells how to read new rows."""
+
+    entry: str  # the function that was called
+    encoders: Mapping[str, Encoder] = {}  # "" is the first predictor's
+    response: Response | None = None
+    response_names: tuple[str, ...] = ()
+    groups: Groups | None = None
+    kind: str = "pandas"  # of the tables that come back
+    curve: Callable[..., Any] | None = None  # the `f` of `fit_curve`
+    curve_keys: tuple[Any, ...] = ()  # of its `x`, unless that was one array
+    layout: Layout | None = None  # for `mle` and `fit_curve`: the `Layout` of `start`
+    retrace: Callable[[], Any] | None = None  # and a way to trace their function again, for a pickle
+    shape: tuple[int, ...] | None = None  # of the batch as it was fitted
+    problems: np.ndarray | None = None  # which of its problems are left after indexing; None for all
+
+    @property
+    def places(self) -> np.ndarray:
+        """Each problem's flat place in the batch as it was fitted."""
+        return np.arange(math.prod(self.shape or ())) if self.problems is None else self.problems
+
+    def select(self, index: np.ndarray) -> "Origin":
+        """Return the origin of the problems `index`."""
+        return self._replace(problems=index if self.problems is None else self.problems[index])
+
+    def labels(self) -> dict[str, np.ndarray]:
+        """Return each problem's group or response, where it has one."""
+        if self.groups is not None:
+            return {name: keys[self.places] for name, keys in self.groups.keys.items()}
+        if self.shape and self.shape[-1] == len(self.response_names):
+            return {"response": np.array(self.response_names, object)[self.places % self.shape[-1]]}
+        return {}
+
+    def keys(self) -> dict[str, np.ndarray]:
+        """Return the labels, after each problem's place on the axes that have none."""
+        labels, shape = self.labels(), self.shape or ()
+        places = np.unravel_index(self.places, shape)[: len(shape) - bool(labels)] if shape else ()
+        names = ["problem"] if len(places) == 1 else [f"problem_{axis}" for axis in range(len(places))]
+        return dict(zip(names, places, strict=True)) | labels
+
+
+def member(compute: Callable[[AnyFit], np.ndarray]) -> Callable[[AnyFit], np.ndarray]:
     """Wrap a getter of a flat array, so that the caller gets a copy in the batch's shape.
 
     A large copy is made only once, so that `fit.coef[i]` in a loop is not quadratic. All callers share
@@ -22,7 +65,7 @@ def member(compute: Callable[[Part], np.ndarray]) -> Callable[[Part], np.ndarray
     """
 
     @wraps(compute)
-    def get(self: Part) -> Any:
+    def get(self: AnyFit) -> Any:
         name = compute.__name__
         if name not in self._kept:
             value = self._shaped(compute(self))
@@ -36,6 +79,8 @@ def member(compute: Callable[[Part], np.ndarray]) -> Callable[[Part], np.ndarray
 
 
 class Base:
+    """A solution with the shape of its batch, which can be indexed like an array."""
+
     shape: tuple[int, ...]
     """The batch's axes, which come first in every member. A single fit has none."""
 
@@ -57,7 +102,7 @@ class Base:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Self:
-        """Some of the problems, chosen as from a NumPy array. Text chooses a group or response by name."""
+        """Select problems as from a NumPy array. Text chooses a group or response by name."""
         if not self.shape:
             raise TypeError("A single fit cannot be indexed. For a coefficient, use fit.params[name].")
         size = self._solution.size
@@ -90,16 +135,16 @@ class Base:
         return np.array([known[name] for name in wanted])
 
     def _shaped(self, values: np.ndarray) -> Any:
-        """A copy of a flat array with the batch's axes in place of its first; a scalar if none is left."""
+        """Copy a flat array, with the batch's axes in place of its first. If none is left, give a scalar."""
         whole = np.empty(self.shape + values.shape[1:], values.dtype)
         whole.reshape(self._solution.size, *values.shape[1:])[...] = values
         return whole if whole.ndim else whole[()]
 
     def _keys(self) -> dict[str, np.ndarray]:
-        """The columns that tell the problems apart, with an entry for each. A single fit has none."""
+        """Return the columns that tell the problems apart, with an entry for each. A single fit has none."""
         return self._origin.keys() if self.shape else {}
 
     def _refitted(self, solution: Solution, shape: tuple[int, ...]) -> Self:
-        """A fit of the same model whose problems are not the origin's, such as bootstrap draws."""
+        """Return a fit of the same model whose problems are not the origin's, such as bootstrap draws."""
         origin = self._origin._replace(response_names=(), groups=None, shape=None, problems=None)
         return type(self)(solution, shape, origin)

@@ -16,7 +16,7 @@ _COLUMNS = ("estimate", "se", "null", "value", "lr", "stat", "df", "df_resid", "
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TestResult:
-    """Arrays have the batch's axes first, and then one for the terms or values if there are several."""
+    """The outcome of tests. Arrays have the batch's axes, and then one for any terms or values."""
 
     __test__ = False  # for pytest, which would collect it by its name
 
@@ -44,7 +44,7 @@ class TestResult:
         return limit if is_limit.all() else f"{small} or {limit}" if is_limit.any() else small
 
     def tidy(self, adjust: str | None = None) -> Any:
-        """A row for each problem and term.
+        """Return a row for each problem and term.
 
         `adjust` ("fdr" or "holm") adds `pvalue_adjusted`: across the problems, or across one fit's terms.
         """

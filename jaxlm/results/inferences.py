@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import ArrayLike
 
 from jaxlm.inference import (
@@ -26,17 +27,21 @@ from jaxlm.results.hypothesis_tests import TestResult
 from jaxlm.results.trouble import warn_of
 from jaxlm.runtime import precise
 
+Seed = int | Sequence[int] | np.random.Generator | np.random.SeedSequence | None
+
 
 class Inferences(Base):
+    """The members that take further work: diagnostics, intervals, tests and resampling."""
+
     @property
     @precise()
     def fitted(self) -> np.ndarray:
-        """Each row's mean. Like every per-row member, it is NaN where the row was left out."""
+        """Each row's mean, `(..., rows)`. Like every per-row member, it is NaN where a row was left out."""
         return self._per_row(diagnostics.fitted(self._solution))
 
     @precise()
-    def residuals(self, kind: str = "response", *, seed: Any = 0) -> np.ndarray:
-        """Of the kind "response", "pearson", "deviance", "studentized" or "quantile".
+    def residuals(self, kind: str = "response", *, seed: Seed = 0) -> np.ndarray:
+        """Return "response", "pearson", "deviance", "studentized" or "quantile" residuals `(..., rows)`.
 
         Quantile residuals of a discrete response are randomized, by `seed`.
         """
@@ -44,12 +49,12 @@ class Inferences(Base):
 
     @precise()
     def leverage(self) -> np.ndarray:
-        """The diagonal of the first predictor's hat matrix; under `freq_weights`, for one copy of a row."""
+        """Return the first predictor's hat values `(..., rows)`; under `freq_weights`, for one copy."""
         return self._per_row(diagnostics.leverage(self._solution))
 
     @precise()
     def cooks_distance(self) -> np.ndarray:
-        """How far leaving out each row would move the first predictor's coefficients."""
+        """Return how far leaving out each row would move the first predictor: `(..., rows)`."""
         return self._per_row(diagnostics.cooks_distance(self._solution))
 
     @precise()
@@ -60,7 +65,7 @@ class Inferences(Base):
         names: str | Sequence[str] | None = None,
         *,
         draws: int = 2000,
-        seed: Any = 0,
+        seed: Seed = 0,
     ) -> np.ndarray:
         """Return limits `(..., names, 2)` by "wald", "profile", or the percentiles of "bootstrap" `draws`.
 
@@ -80,11 +85,11 @@ class Inferences(Base):
 
     @precise()
     def dispersion_interval(self, level: float = 0.95) -> np.ndarray:
-        """The χ² limits `(..., 2)` for a gaussian's σ²."""
+        """Return the χ² limits `(..., 2)` for a gaussian's σ²."""
         return self._shaped(linear_model.variance_limits(self._solution, level))
 
     @precise()
-    def wald_test(self, hypothesis: Any, values: Any = None) -> TestResult:
+    def wald_test(self, hypothesis: ArrayLike, values: ArrayLike | None = None) -> TestResult:
         """Test equations jointly: text such as "a = b, c = 1", or a matrix L for L @ coef = `values`.
 
         `estimate` and `se` are those of L @ coef, with a last axis if there are several equations.
@@ -97,7 +102,7 @@ class Inferences(Base):
     @property
     @precise()
     def f_test(self) -> TestResult:
-        """That all of a linear model's coefficients are 0, the intercept aside."""
+        """The test that all of a linear model's coefficients are 0, the intercept aside."""
         if not self._solution.is_linear_model:
             other = "wald_test" if self._solution.is_robust else "lr_test with a fit of the intercept alone"
             raise ValueError(f"f_test is for a linear model. Use {other}.")
@@ -149,7 +154,7 @@ class Inferences(Base):
         """
         solution, layout, labels = self._solution, self._origin.layout, list[str]()
 
-        def of_vector(coef: Any) -> Any:
+        def of_vector(coef: Array) -> Array:
             whole = layout.unflatten(coef) if self._origin.entry == "mle" and layout else {}
             given = dict(zip(solution.names, coef, strict=True)) | (whole if isinstance(whole, dict) else {})
             try:
@@ -176,8 +181,8 @@ class Inferences(Base):
         )
 
     @precise()
-    def bootstrap(self, draws: int = 2000, seed: Any = 0, method: str | None = None) -> Self:
-        """Refits as one batch, with the draws as its first axis. A `FitWarning` counts those that fail.
+    def bootstrap(self, draws: int = 2000, seed: Seed = 0, method: str | None = None) -> Self:
+        """Refit `draws` resamples, as a batch `(draws, ...)`. A `FitWarning` counts those that fail.
 
         `method` resamples "rows" or "clusters" (the default with `cluster=`), or draws from the "model".
         """
@@ -186,8 +191,8 @@ class Inferences(Base):
         return self._refitted(refits, (int(draws), *self.shape))
 
     @precise()
-    def simulate(self, draws: int = 1, seed: Any = 0) -> np.ndarray:
-        """New responses from the fitted model, shaped like `fitted` after a first axis of draws."""
+    def simulate(self, draws: int = 1, seed: Seed = 0) -> np.ndarray:
+        """Draw new responses from the fitted model: `(draws, ..., rows)`."""
         self._solution.require("simulation", "sample")
         resampling.check_draws(draws, 8 * math.prod(self._row_shape()))
         drawn = diagnostics.simulate(self._solution, int(draws), _generator(seed))
@@ -195,17 +200,17 @@ class Inferences(Base):
 
     @precise()
     def residual_cov(self) -> np.ndarray:
-        """The covariance `(m, m)` of the errors of a linear model's m responses."""
+        """Return the covariance `(m, m)` of the errors of a linear model's m responses."""
         return linear_model.residual_cov(self._solution)
 
     @precise()
     def cross_cov(self) -> np.ndarray:
-        """The covariance across equations: `[i, a, j, b]` is of `coef[i, a]` and `coef[j, b]`."""
+        """Return the covariance across equations: `[i, a, j, b]` is of `coef[i, a]` and `coef[j, b]`."""
         return linear_model.cross_cov(self._solution)
 
     @precise()
-    def manova(self, hypothesis: Any = None, test: str = "pillai") -> TestResult:
-        """The "pillai" or "wilks" test of a hypothesis about every response, or else of each term."""
+    def manova(self, hypothesis: ArrayLike | None = None, test: str = "pillai") -> TestResult:
+        """Return the "pillai" or "wilks" test of a hypothesis about every response, or else of each term."""
         terms = self._terms() if hypothesis is None else []
         tested = terms or read_hypothesis(hypothesis, self._solution.names)
         values, tests = zip(*linear_model.manova(self._solution, tested, test), strict=True)
@@ -223,7 +228,7 @@ class Inferences(Base):
     def _per_row(self, rows: np.ndarray) -> np.ndarray:
         return rows.reshape(self._row_shape())
 
-    def _terms(self) -> list[ratios.Term]:
+    def _terms(self) -> list[ratios.TermColumns]:
         solution, encoders = self._solution, self._origin.encoders
         places, terms = np.arange(len(solution.names)), []
         parameters = ("", *solution.options.family.parameters[1:])
@@ -231,14 +236,14 @@ class Inferences(Base):
             if key not in encoders:
                 own = places[part] if key else places[part][~solution.intercept.all(axis=0)]
                 own = own[[solution.names[j] != f"{key}~Intercept" for j in own]] if key else own
-                terms += [ratios.Term(solution.names[j], places == j, places < 0) for j in own]
+                terms += [ratios.TermColumns(solution.names[j], places == j, places < 0) for j in own]
                 continue
             columns = {name: np.isin(places - part.start, own) for name, own in encoders[key].terms.items()}
             factors = encoders[key].term_factors
             for name in (name for name in columns if factors[name]):
                 above = [columns[other] for other in columns if factors[name] < factors[other]]
                 label = f"{key}~{name}" if key else name
-                terms.append(ratios.Term(label, columns[name], np.any([places < 0, *above], axis=0)))
+                terms.append(ratios.TermColumns(label, columns[name], np.any([places < 0, *above], axis=0)))
         if not terms:
             raise ValueError("The model has no term to test but its intercept.")
         return terms
@@ -270,7 +275,7 @@ def _null_values(
     return values
 
 
-def _generator(seed: Any) -> np.random.Generator:
+def _generator(seed: Seed) -> np.random.Generator:
     try:
         return np.random.default_rng(seed)
     except (TypeError, ValueError) as error:

@@ -1,22 +1,39 @@
-"""The numbers that describe a fit."""
+"""The numbers that describe a fit, one by one and as tables."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxlm import inference
 from jaxlm.fitting import Status
 from jaxlm.results.base import Base, member
 from jaxlm.runtime import precise
+from jaxlm.tables import make_table
 
 STATUS = np.array([str(status) for status in Status])
+_GLANCE = (
+    "nobs",
+    "df_resid",
+    "loglik",
+    "aic",
+    "bic",
+    "deviance",
+    "null_deviance",
+    "dispersion",
+    "r2",
+    "adj_r2",
+)
 
 
 def whole(counts: np.ndarray) -> np.ndarray:
-    """Counts as integers, unless frequency weights made fractions of them."""
+    """Return counts as integers, unless frequency weights made fractions of them."""
     return counts.astype(np.int64) if (np.floor(counts) == counts).all() else counts
 
 
 class Members(Base):
+    """The estimates and statistics, as arrays with the batch's axes `...` first, or as tables."""
+
     @property
     def names(self) -> list[str]:
         """The coefficients' names."""
@@ -41,34 +58,34 @@ class Members(Base):
     @property
     @member
     def coef(self) -> np.ndarray:
-        """The estimates: NaN where aliased, and ±inf or NaN where there is no finite limit."""
+        """The estimates, `(..., p)`: NaN where aliased, and ±inf or NaN where there is no finite limit."""
         return self._solution.estimates.coef
 
     @property
     @member
     def se(self) -> np.ndarray:
-        """Standard errors: NaN if fixed, aliased, infinite or at a bound, and all NaN on a link's edge."""
+        """The standard errors, `(..., p)`: NaN if fixed, aliased, infinite, at a bound or on an edge."""
         return self._solution.se
 
     @property
     @member
     @precise()
     def cov(self) -> np.ndarray:
-        """The covariance of the estimates."""
+        """The covariance of the estimates, `(..., p, p)`."""
         return self._solution.cov
 
     @property
     @member
     @precise()
     def stat(self) -> np.ndarray:
-        """Each estimate over its standard error."""
+        """Each estimate over its standard error, `(..., p)`."""
         return self._solution.stat
 
     @property
     @member
     @precise()
     def pvalue(self) -> np.ndarray:
-        """The two-sided p-value of each coefficient being 0."""
+        """The two-sided p-value of each coefficient being 0, `(..., p)`."""
         return self._solution.pvalue
 
     @property
@@ -92,7 +109,7 @@ class Members(Base):
     @property
     @member
     def at_bound(self) -> np.ndarray:
-        """Which coefficients are at a bound."""
+        """Which coefficients are at a bound, `(..., p)`."""
         return self._solution.estimates.at_bound
 
     @property
@@ -158,5 +175,61 @@ class Members(Base):
 
     @precise()
     def _statistic(self, name: str) -> np.ndarray:
-        """One that takes a pass over the rows, of which a mask that chose nothing leaves none."""
+        """Return a statistic that takes a pass over the rows, of which an empty selection has none."""
         return getattr(self._solution, name) if self._solution.size else np.empty(0)
+
+    def tidy(
+        self,
+        adjust: str | None = None,
+        *,
+        level: float = 0.95,
+        terms: str | Sequence[str] | None = None,
+        exponentiate: bool = False,
+    ) -> Any:
+        """Return a row for each coefficient of each problem, with its Wald interval from `low` to `high`.
+
+        `terms` names the coefficients to keep. `exponentiate` takes exp of `estimate`, `low` and `high`,
+        which gives odds or rate ratios; `se` and the test stay those of the coefficient.
+
+        `adjust` ("fdr" or "holm") adds `pvalue_adjusted`: each term's p-values, adjusted across
+        the problems that have one. For a single fit, they are adjusted across the table's terms.
+        """
+        if not isinstance(exponentiate, bool | np.bool_):
+            raise ValueError(f"exponentiate must be True or False, not {exponentiate!r}.")
+        solution, kept = self._solution, slice(None) if terms is None else self._positions(terms, "terms")
+        names = np.array(solution.names, object)[kept]
+        shape = solution.size, len(names)
+        with precise():
+            coef, se, pvalue = (
+                solution.estimates.coef[:, kept],
+                solution.se[:, kept],
+                solution.pvalue[:, kept],
+            )
+            margin = solution.critical(level)[:, None] * se
+            columns = {"term": names, "estimate": coef, "se": se}
+            columns |= {"stat": solution.stat[:, kept], "pvalue": pvalue}
+            if adjust is not None:
+                columns["pvalue_adjusted"] = inference.adjust(
+                    self._shaped(pvalue).reshape(shape if self.shape else -1), adjust
+                )
+            columns |= {"low": coef - margin, "high": coef + margin, "status": self._statuses()[:, None]}
+            if exponentiate:
+                columns |= {name: np.exp(columns[name]) for name in ("estimate", "low", "high")}
+        return self._table(
+            {name: np.broadcast_to(a, shape).flatten() for name, a in columns.items()}, shape[1]
+        )
+
+    def glance(self) -> Any:
+        """Return a row for each problem: its status, and the statistics that are defined for the family."""
+        names = ["iterations", *(name for name in _GLANCE if self._solution.has(name))]
+        return self._table(
+            {"status": self._statuses()} | {n: np.array(getattr(self, n)).ravel() for n in names}, 1
+        )
+
+    def _statuses(self) -> np.ndarray:
+        return STATUS.astype(object)[self._solution.estimates.status]
+
+    def _table(self, columns: dict[str, np.ndarray], repeats: int) -> Any:
+        """Return the columns after the keys, of which one that is named like a column gets a trailing `_`."""
+        keys = {name + "_" * (name in columns): key.repeat(repeats) for name, key in self._keys().items()}
+        return make_table(keys | columns, self._origin.kind)

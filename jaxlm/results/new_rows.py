@@ -12,7 +12,7 @@ from jaxlm.inference.prediction import Columns, NewDesign, NewRows
 from jaxlm.inputs.arrays import Shape, as_matrix, as_rows, batch_shape, flatten
 from jaxlm.results.base import Base
 from jaxlm.results.report import listed
-from jaxlm.tables import Block, column_labels, read_numbers, stack_columns
+from jaxlm.tables import ColumnBlock, column_labels, read_numbers, stack_columns
 from jaxlm.tables.checks import check_choice
 from jaxlm.tables.table import Table
 
@@ -21,7 +21,7 @@ _NO_ROWS = "A fit of mle has no model for new rows. Compute from fit.params, or 
 
 
 class Reader:
-    """Until `read` ends, arrays have the caller's leading axes."""
+    """Reads one call's new rows. Until `read` ends, arrays have the caller's leading axes."""
 
     def __init__(self, fit: Base, new: Any, unseen: str, given: Mapping[str, Any]) -> None:
         check_choice("unseen", unseen, "raise", "nan")
@@ -41,7 +41,7 @@ class Reader:
         self.shapes: dict[str, Shape] = {}  # of the inputs' batch axes
 
     def read(self, predictors: Collection[int], inputs: Collection[str]) -> tuple[NewRows, Shape]:
-        """The rows with these predictors and per-row inputs, and the batch axes of their results."""
+        """Return the rows with these predictors and per-row inputs, and the batch axes of their results."""
         shape = self.shape
         values = {name: self._response() if name == "y" else self._numbers(name) for name in inputs}
         if self.is_table and "y" in values:
@@ -107,7 +107,7 @@ class Reader:
         return self._checked(as_rows(given, what, self.length), what).astype(np.float64)
 
     def _numbers(self, name: str) -> np.ndarray:
-        """A per-row option: as given now, or from the column that the fit named."""
+        """Return a per-row option: as given now, or from the column that the fit named."""
         fitted = self.solution.options.numbers.get(name)
         has_column = isinstance(fitted, str) and fitted in Table.of(self.new)
         if name in self.given or has_column:
@@ -130,14 +130,14 @@ class Reader:
         return y[self.origin.places % len(y)].reshape(*self.shape, self.length)
 
     def _owners(self) -> np.ndarray:
-        """Each row's problem. After indexing, some of the groups have none."""
+        """Return each row's problem. After indexing, some of the groups have none."""
         groups, index = self.origin.groups, self.origin.places
         assert groups is not None
         kept, first = np.unique(index, return_index=True)
         groups = replace(groups, keys={name: keys[kept] for name, keys in groups.keys.items()})
-        found = groups.locate(self.new, unseen=self.unseen, rows=self.complete)
-        self.complete &= found >= 0
-        return first[found]
+        places = groups.locate(self.new, unseen=self.unseen, rows=self.complete)
+        self.complete &= places >= 0
+        return first[places]
 
     def _design(self, k: int) -> NewDesign:
         key = self.solution.options.family.parameters[k] if k else ""
@@ -170,7 +170,7 @@ class Reader:
         offset = self._numbers("offset")
         return replace(design, offset=offset if design.offset is None else offset + design.offset)
 
-    def _columns(self, block: Block) -> Columns:
+    def _columns(self, block: ColumnBlock) -> Columns:
         if block.codes is None:
             return Columns(block.width, stack_columns(block.columns, self.length))
         values = np.ones(self.length) if block.values is None else block.values

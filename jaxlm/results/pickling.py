@@ -21,6 +21,7 @@ _JITTED: Any = type(jax.jit(abs))
 
 
 def dumps(fit: Base) -> bytes:
+    """Pickle a fit with its rows and its functions."""
     file = io.BytesIO()
     with precise():
         _Pickler(file, fit).dump((type(fit), fit._solution, fit.shape, fit._origin))
@@ -28,6 +29,7 @@ def dumps(fit: Base) -> bytes:
 
 
 def loads(state: bytes) -> Base:
+    """Rebuild the fit that `dumps` pickled."""
     with precise():
         kind, *arguments = pickle.loads(state)
         return kind(*arguments)
@@ -59,7 +61,7 @@ def _program(captured: tuple[Any, ...], codes: list[Any], place: int) -> Program
 
 
 def _rewrap(jitted: Any, state: tuple[Any, Any]) -> None:
-    """JAX's own pickle forgets the function inside a `jit`, which is the one that was traced."""
+    """Restore the function inside a `jit`, which is what was traced and JAX's own pickle forgets."""
     jitted.__setstate__(state[0])
     update_wrapper(jitted, state[1])
 

@@ -1,11 +1,12 @@
 """What a fit says of new rows."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxlm.inference import forecasts, held_out, observations
+from jaxlm.inference import forecasts, observations
 from jaxlm.inference.forecasts import Target
 from jaxlm.inference.prediction import NewRows, predictors, within_range
 from jaxlm.results.base import Base
@@ -14,6 +15,9 @@ from jaxlm.results.new_rows import Reader
 from jaxlm.results.trouble import warn
 from jaxlm.runtime import precise
 from jaxlm.tables.checks import check_choice
+
+Scale = Literal["response", "link"]
+Unseen = Literal["raise", "nan"]
 
 
 class HeldOut(NamedTuple):
@@ -25,17 +29,19 @@ class HeldOut(NamedTuple):
 
 
 class Predictions(Base):
+    """The members that take new rows."""
+
     def predict(
         self,
         new: Any,
         *,
-        scale: str = "response",
+        scale: Scale = "response",
         parameter: str | None = None,
-        offset: Any = None,
-        unseen: str = "raise",
+        offset: ArrayLike | None = None,
+        unseen: Unseen = "raise",
         **given: Any,
     ) -> np.ndarray:
-        """The mean response for each row of `new`, or a `parameter` of the family. `scale="link"` gives η.
+        """Return the mean `(..., rows)` for `new`, or a `parameter` of the family. `scale="link"` gives η.
 
         `new` is a table, a matrix or a curve's `x`, as the fit took. A row is NaN where an input is
         missing, where the fit does not determine it, or for a new level or group with `unseen="nan"`.
@@ -53,14 +59,14 @@ class Predictions(Base):
         self,
         new: Any,
         *,
-        kind: str = "mean",
+        kind: Literal["mean", "observation"] = "mean",
         level: float = 0.95,
-        scale: str = "response",
+        scale: Scale = "response",
         parameter: str | None = None,
-        unseen: str = "raise",
+        unseen: Unseen = "raise",
         **given: Any,
     ) -> np.ndarray:
-        """`(..., rows, 2)`: an interval for what `predict` gives, or for a new "observation"."""
+        """Return limits `(..., rows, 2)` for what `predict` gives, or for a new "observation"."""
         check_choice("kind", kind, "mean", "observation")
         if kind == "observation" and (scale, parameter) != ("response", None):
             raise ValueError('kind="observation" is for a response, so it takes no scale or parameter.')
@@ -74,12 +80,14 @@ class Predictions(Base):
             etas = _predictors(rows, target.on_link)
             return _in_shape(forecasts.interval(rows, etas, target, level), shape)
 
-    def evaluate(self, new: Any, y: Any = None, *, unseen: str = "raise", **given: Any) -> HeldOut:
-        """The log-likelihood and deviance of held-out rows. `y` is needed unless `new` holds the response."""
+    def evaluate(
+        self, new: Any, y: ArrayLike | None = None, *, unseen: Unseen = "raise", **given: Any
+    ) -> HeldOut:
+        """Score held-out rows by log-likelihood and deviance. Pass `y` unless `new` holds the response."""
         with precise():
             rows, shape = self._whole_rows(Reader(self, new, unseen, {**given, "y": y}), "y", "freq_weights")
-            used = replace(rows, complete=held_out.used_rows(rows))
-            loglik, deviance, nobs = held_out.totals(rows, _predictors(used))
+            used = replace(rows, complete=forecasts.used_rows(rows))
+            loglik, deviance, nobs = forecasts.held_out_totals(rows, _predictors(used))
             shape = shape if rows.owners is None else self.shape
             return HeldOut(*(values.reshape(shape)[()] for values in (loglik, deviance, whole(nobs))))
 
@@ -92,7 +100,7 @@ class Predictions(Base):
         return reader.read(range(len(self._solution.slices)), ["weights", *options.further_columns, *inputs])
 
 
-def _predictors(rows: NewRows, on_link: bool = False) -> list[Any]:
+def _predictors(rows: NewRows, on_link: bool = False) -> list[np.ndarray]:
     """Return each parameter's η. Unless η itself is wanted, it must give a mean that the family allows."""
     if on_link:
         return predictors(rows)

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,8 @@ _WIDTH = 100
 
 
 class Report(NamedTuple):
+    """The parts of a summary, before they are laid out as text or HTML."""
+
     heading: Sequence[str]
     table: Sequence[Sequence[str]]  # a header, and then rows that each begin with their label
     statistics: Sequence[str] = ()
@@ -77,20 +79,20 @@ class Summary(str):
         return self._html
 
 
-def number(value: Any, digits: int = 5) -> str:
-    """A statistic in running text, where every digit before the point is kept."""
+def number(value: float, digits: int = 5) -> str:
+    """Format a statistic for running text, keeping every digit before the point."""
     if np.isnan(value):
         return "NaN"
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:,.{digits}g}"
 
 
-def statistic(name: str, value: Any) -> str:
-    """Likelihoods are compared by their differences, so they keep two decimals however large they are."""
+def statistic(name: str, value: float) -> str:
+    """Format a statistic. Likelihoods are compared by their differences, so they keep two decimals."""
     return f"{value:,.2f}" if name in ("loglik", "aic", "bic") and abs(value) < 1e12 else number(value)
 
 
 def aligned(values: np.ndarray, digits: int = 4) -> list[str]:
-    """Numbers with the same decimals, enough for the smallest. One far from the rest gets an exponent."""
+    """Format numbers with the decimals that the smallest needs. One far from the rest gets an exponent."""
     sizes = np.abs(values)
     plain = (sizes >= 1e-4) & (sizes < 1e9)
     places = np.floor(np.log10(sizes[plain]))
@@ -107,15 +109,18 @@ def aligned(values: np.ndarray, digits: int = 4) -> list[str]:
 
 
 def probability(value: float) -> str:
+    """Format a p-value, with an exponent if it is small."""
     if np.isnan(value):
         return "NaN"
     return "<1e-300" if value < 1e-300 else f"{value:.2e}" if value < 1e-3 else f"{value:.4f}"
 
 
-def listed(names: Iterable[Any], most: int = 8) -> str:
-    names = list(map(str, names))
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Join the first `most` names, and count the rest."""
+    texts = list(map(str, names))
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
-def counted(count: Any, noun: str) -> str:
+def counted(count: float, noun: str) -> str:
+    """Return a count with its noun, as in "3 rows"."""
     return f"{number(count)} {noun}{'s' * bool(count != 1)}"

@@ -12,8 +12,7 @@ from jaxlm.inference import Solution
 from jaxlm.numerics.layout import Layout
 from jaxlm.options import Options
 from jaxlm.results import archive
-from jaxlm.results.base import Base
-from jaxlm.results.origin import Origin
+from jaxlm.results.base import Base, Origin
 from jaxlm.tables import Encoder, Groups, Response
 
 Json = dict[str, Any]
@@ -23,6 +22,7 @@ _ROWS = np.empty(0)  # stands for an option that was an array, whose rows are no
 
 
 def save(fit: Base, path: str | os.PathLike[str]) -> None:
+    """Write the fit's estimates, statistics and encoders to `path`."""
     solution, origin = fit._solution, fit._origin
     document = {
         "names": solution.names,
@@ -42,6 +42,7 @@ def restore(
     curve: Callable[..., Any] | None,
     functions: Mapping[str, Any] | None,
 ) -> tuple[Solution, tuple[int, ...], Origin]:
+    """Return the arguments of the `Fit` that was saved at `path`."""
     document, arrays = archive.read(path)
     try:
         options = _options(document["options"], _family(document["family"], family))
@@ -85,8 +86,8 @@ def _family(state: Json, given: Family | None) -> Family:
 
 
 def _options_json(options: Options) -> Json:
-    def column(value: Any) -> Any:
-        """The name of a column, and True for anything else that was given."""
+    def column(value: object) -> str | bool | None:
+        """Return the name of a column, and True for anything else that was given."""
         return value if value is None or isinstance(value, str) else True
 
     return {
@@ -122,7 +123,12 @@ def _origin_json(origin: Origin) -> Json:
     }
 
 
-def _origin(state: Json, problems: Any, curve: Any, functions: Mapping[str, Any] | None) -> Origin:
+def _origin(
+    state: Json,
+    problems: np.ndarray | None,
+    curve: Callable[..., Any] | None,
+    functions: Mapping[str, Any] | None,
+) -> Origin:
     if state["kind"] not in ("pandas", "polars", "pyarrow"):
         raise LookupError(state["kind"])
     return Origin(
@@ -141,7 +147,7 @@ def _origin(state: Json, problems: Any, curve: Any, functions: Mapping[str, Any]
 
 
 def _layout_json(layout: Layout) -> Json:
-    """A tree of the caller's own classes is saved as a dict by path, since a class is code."""
+    """Return a layout as JSON. A class is code, so a tree of the caller's own becomes a dict by path."""
     try:
         return _tree_json(layout.unflatten(np.zeros(len(layout.names))))
     except TypeError:

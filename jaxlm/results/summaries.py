@@ -11,18 +11,19 @@ from jaxlm.inference.refits import reached
 from jaxlm.numerics.batches import diagonals
 from jaxlm.results.base import Base
 from jaxlm.results.members import STATUS
-from jaxlm.results.notes import notes, spellings
 from jaxlm.results.report import Report, aligned, counted, listed, number, probability, statistic
+from jaxlm.results.trouble import notes, spellings
 
 _MOST_TERMS = 20  # in a digest
 
 
 def report(fit: Base) -> Report:
+    """Return the summary of a single fit, or the digest of a batch."""
     return _digest(fit) if fit.shape else _single(fit)
 
 
 def _model(fit: Base) -> str:
-    """The family with its links, or what stands in for them."""
+    """Return the family with its links, or what stands in for them."""
     family, origin = fit._solution.options.family, fit._origin
     if origin.entry == "mle":
         return "maximum likelihood"
@@ -35,12 +36,13 @@ def _model(fit: Base) -> str:
 
 
 def title(fit: Base) -> str:
+    """Return the formula and the model in one line."""
     encoder = fit._origin.encoders.get("")
     return _model(fit) if encoder is None else f"{encoder.formula}  ({_model(fit)})"
 
 
 def line(fit: Base) -> str:
-    """What is known without computing anything."""
+    """Return the fit's `repr`, which computes nothing."""
     estimates = fit._solution.estimates
     if fit.shape:
         return f"<Fit of shape {fit.shape}: {title(fit)}; {_statuses(fit._solution) or 'empty'}>"
@@ -142,7 +144,7 @@ def _statistics(solution: Solution) -> Iterator[str]:
 
 
 def _constants(solution: Solution) -> Iterator[str]:
-    """Further parameters that all rows share, on their own scale."""
+    """Yield the further parameters that all rows share, on their own scale."""
     links = solution.options.family.links
     for name, part in zip(list(links)[1:], solution.slices[1:], strict=False):
         if solution.names[part] == (f"{name}~Intercept",):
@@ -187,13 +189,13 @@ def _digest(fit: Base) -> Report:
 
 
 def _range(solution: Solution, j: int) -> list[float]:
-    """Of one coefficient's estimates, over the problems that have a finite one and did not fail."""
+    """Return a coefficient's least, median and greatest sound estimate, median error and count."""
     coef, se, sound = np.broadcast_arrays(
         solution.estimates.coef[:, j], solution.se[:, j], reached(solution.estimates)
     )
     coef, se = coef[np.isfinite(coef) & sound], se[~np.isnan(se)]
-    spread = [coef.min(), np.median(coef), coef.max()] if coef.size else [np.nan] * 3
-    return [*spread, np.median(se) if se.size else np.nan, coef.size]
+    summary = [coef.min(), np.median(coef), coef.max()] if coef.size else [np.nan] * 3
+    return [*summary, np.median(se) if se.size else np.nan, coef.size]
 
 
 def _batch_notes(fit: Base) -> Iterator[str]:

@@ -4,18 +4,18 @@ pandas and formulaic are imported where they are used, so that importing this co
 regression splines and the rarer contrasts need formulaic.
 """
 
+from .checks import read_numbers
 from .encoder import Encoder
 from .frame import Frame, read_frame
 from .groups import Groups
-from .matrix import Block, Matrix, stack_columns
+from .matrix import ColumnBlock, Matrix, stack_columns
 from .model import Encoders
-from .options import read_numbers
 from .response import Response
 from .stream import check_rowwise, learn_encoders, needed_columns
 from .table import Table, column_labels, make_table
 
 __all__ = [
-    "Block",
+    "ColumnBlock",
     "Encoder",
     "Encoders",
     "Frame",

@@ -10,18 +10,20 @@ from numpy.typing import ArrayLike
 from .checks import check_choice
 from .columns import Column, Floats
 from .matrix import MAX_COLUMNS
-from .sample import Sample, State, Stateful
+from .sample import Learnt, Sample, Stateful
 
 
-class Basis(NamedTuple):
+class Expansion(NamedTuple):
+    """The columns `(rows,)` that a spline or a polynomial makes of one, by their suffixes."""
+
     columns: dict[Any, Floats]
     spans_intercept: bool = False  # its columns add up to 1, so beside an intercept the first is dropped
 
 
-Value = Column | Basis  # of a factor in a formula
+Value = Column | Expansion  # of a factor in a formula
 
 
-def _formulaic(name: str, x: Floats, state: State, *args: Any, **options: Any) -> Any:
+def _formulaic(name: str, x: Floats, state: Learnt, *args: Any, **options: Any) -> Any:
     """Call one of formulaic's transforms, which fills `state` if it is empty."""
     from formulaic.transforms import TRANSFORMS
 
@@ -77,7 +79,7 @@ def _learn_bs(
     lower_bound: float | None = None,
     upper_bound: float | None = None,
     extrapolation: str = "extend",
-) -> State:
+) -> Learnt:
     check_choice("extrapolation", extrapolation, "extend", "clip", "zero", "na", "raise")
     _check_size(df, degree)
     low = sample.low if lower_bound is None else float(lower_bound)
@@ -94,7 +96,7 @@ def _learn_bs(
 
 def _bs(
     x: Floats,
-    state: State,
+    state: Learnt,
     df: int | None = None,
     knots: ArrayLike | None = None,
     degree: int = 3,
@@ -102,7 +104,7 @@ def _bs(
     lower_bound: float | None = None,
     upper_bound: float | None = None,
     extrapolation: str = "extend",
-) -> Basis:
+) -> Expansion:
     all_knots = np.array(state["knots"], np.float64)
     low, high = all_knots[[0, -1]]
     outside = (x < low) | (x > high)
@@ -112,22 +114,22 @@ def _bs(
     if extrapolation in ("zero", "na"):
         splines[:, outside] = 0.0 if extrapolation == "zero" else np.nan
     first = 0 if include_intercept else 1
-    return Basis(dict(enumerate(splines[first:], first)), spans_intercept=bool(include_intercept))
+    return Expansion(dict(enumerate(splines[first:], first)), spans_intercept=bool(include_intercept))
 
 
 def _cubic(name: str) -> Stateful:
-    def learn(sample: Sample, df: int | None = None, knots: Any = None, **options: Any) -> State:
+    def learn(sample: Sample, df: int | None = None, knots: Any = None, **options: Any) -> Learnt:
         _check_size(df, np.size(knots))
         ends_suffice = knots is not None and not isinstance(options.get("constraints"), str)
         x = np.array([sample.low, sample.high]) if ends_suffice else sample.values
-        state: State = {}
+        state: Learnt = {}
         _formulaic(name, x, state, df, knots, **options)
         return {key: np.asarray(value).tolist() for key, value in state.items()}
 
-    def apply(x: Floats, state: State, *args: Any, **options: Any) -> Basis:
+    def apply(x: Floats, state: Learnt, *args: Any, **options: Any) -> Expansion:
         free = state["constraints"] is None
         state = {**state, "constraints": None if free else np.array(state["constraints"])}
-        return Basis(dict(_formulaic(name, x, state, *args, **options)), spans_intercept=free)
+        return Expansion(dict(_formulaic(name, x, state, *args, **options)), spans_intercept=free)
 
     return Stateful(learn, apply)
 
@@ -139,7 +141,7 @@ def _learn_ns(
     intercept: bool = False,
     lower_bound: float | None = None,
     upper_bound: float | None = None,
-) -> State:
+) -> Learnt:
     _check_size(df)
     low = sample.low if lower_bound is None else float(lower_bound)
     high = sample.high if upper_bound is None else float(upper_bound)
@@ -151,7 +153,7 @@ def _learn_ns(
     return {"knots": _clamped(knots, low, high, 3), "intercept": bool(intercept)}
 
 
-def _ns(x: Floats, state: State, *_: object, **__: object) -> Basis:
+def _ns(x: Floats, state: Learnt, *_: object, **__: object) -> Expansion:
     """Return R's natural splines: the cubic B-splines' combinations that are straight at both ends."""
     knots = np.array(state["knots"])
     splines = np.eye(len(knots) - 4)[:, 0 if state["intercept"] else 1 :]
@@ -162,10 +164,10 @@ def _ns(x: Floats, state: State, *_: object, **__: object) -> Basis:
     inside = np.clip(x, knots[0], knots[-1])
     beyond = np.stack([np.minimum(x - inside, 0), np.maximum(x - inside, 0)])
     values = (splines @ straight).T @ _b_splines(inside, knots, 3) + (slopes[[0, -1]] @ straight).T @ beyond
-    return Basis(dict(enumerate(values, 1)), spans_intercept=state["intercept"])
+    return Expansion(dict(enumerate(values, 1)), spans_intercept=state["intercept"])
 
 
-def _learn_poly(sample: Sample, degree: int = 1, raw: bool = False) -> State:
+def _learn_poly(sample: Sample, degree: int = 1, raw: bool = False) -> Learnt:
     """Learn the three-term recurrence of the polynomials that are orthogonal on the sample."""
     _check_size(degree)
     if raw:
@@ -182,16 +184,16 @@ def _learn_poly(sample: Sample, degree: int = 1, raw: bool = False) -> State:
     return {"alpha": centres, "norms2": squares}
 
 
-def _poly(x: Floats, state: State, degree: int = 1, raw: bool = False) -> Basis:
+def _poly(x: Floats, state: Learnt, degree: int = 1, raw: bool = False) -> Expansion:
     if raw:
         _check_size(degree)  # a saved file may claim any
-        return Basis({k: x ** (k + 1) for k in range(degree)})
+        return Expansion({k: x ** (k + 1) for k in range(degree)})
     centres, squares, columns = state["alpha"], state["norms2"], {}
     before, last = np.zeros(len(x)), np.ones(len(x))
     for k in range(degree):
         before, last = last, (x - centres[k]) * last - squares[k] / squares[k - 1] * before
         columns[k + 1] = last / np.sqrt(squares[k + 1])
-    return Basis(columns)
+    return Expansion(columns)
 
 
 BASES = {

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .bases import Basis, Value
+from .bases import Expansion, Value
 from .checks import Checker
 from .columns import Labels, Mask, find_levels, plain
 from .matrix import MAX_COLUMNS, Strip, check_memory, check_width
@@ -18,6 +18,8 @@ from .transforms import Treatment
 
 @dataclass(frozen=True)
 class Coding:
+    """The columns that one factor of a formula gives, with an intercept and without."""
+
     full: tuple[str, ...]  # what each column adds to the factor's name
     reduced: tuple[str, ...] | None = None  # the same beside an intercept, if the full columns span one
     levels: tuple[Any, ...] | None = None  # None for numbers
@@ -29,9 +31,9 @@ class Coding:
         return self.reduced if reduced and self.reduced is not None else self.full
 
     def read(self, value: Value, label: str, checker: Checker) -> list[Any]:
-        """The checked columns of a number or basis, or a factor's codes alone."""
+        """Return the checked columns of a number or basis, or a factor's codes alone."""
         what = f"Term {label!r}"
-        if isinstance(value, Basis):
+        if isinstance(value, Expansion):
             return [checker.finite(column, what) for column in value.columns.values()]
         if self.levels is not None:
             return [checker.codes(value.as_factor(), self.levels, what)]
@@ -39,6 +41,7 @@ class Coding:
         return [1 - floats, floats] if self.boolean else [floats]
 
     def strips(self, columns: list[Any], label: str, reduced: bool) -> list[Strip]:
+        """Return the factor's part of the design, from the `columns` that `read` gave."""
         if self.levels is None:
             return [Strip(column) for column in columns[reduced:]]
         (codes,) = columns
@@ -80,7 +83,8 @@ class Survey:
         self.contrasts: Any = None
 
     def add(self, value: Value, rows: Mask) -> Survey:
-        if isinstance(value, Basis):
+        """Take in the factor's value on one batch, of which only the `rows` count."""
+        if isinstance(value, Expansion):
             suffixes = tuple(f"[{key}]" for key in value.columns)
             self.numeric = Coding(suffixes, suffixes[1:] if value.spans_intercept else None)
         elif isinstance(value, Labels):
@@ -107,6 +111,7 @@ class Survey:
         return sorted(places, key=places.__getitem__)
 
     def coding(self) -> Coding:
+        """Return the coding that suits all the rows that were added."""
         if self.numeric is not None:
             return self.numeric
         check_is_factor(self.label, self.typed)
@@ -119,7 +124,7 @@ class Survey:
 
 
 def _contrast(scheme: Any, levels: list[Any]) -> tuple[list[str], int, tuple[list[float], ...] | None]:
-    """The reduced columns' suffixes, and either the baseline or the columns' values."""
+    """Return the reduced columns' suffixes, and either the baseline or the columns' values."""
     scheme = scheme() if callable(scheme) else scheme
     if scheme is None or len(levels) == 1:
         scheme = Treatment()

@@ -15,7 +15,7 @@ from .text import not_numbers
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int32]
-Index = NDArray[np.intp]
+RowIndex = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Numbers:
     period: object = None  # pandas' frequency, if the times are the starts of periods
 
     def floats(self) -> Floats:
-        """A new array, with NaN where a value is missing."""
+        """Return a new array, with NaN where a value is missing."""
         floats = days(self.values) if self.values.dtype.kind in "mM" else self.values.astype(np.float64)
         if not self.spotless:
             floats[self.missing] = np.nan
@@ -48,7 +48,7 @@ class Numbers:
         names = pd.DatetimeIndex(labels.levels).to_period(self.period).astype(str)
         return replace(labels, levels=np.array(names, object))
 
-    def take(self, rows: Index) -> Numbers:
+    def take(self, rows: RowIndex) -> Numbers:
         return replace(self, values=self.values[rows], missing=self.missing[rows])
 
 
@@ -74,7 +74,7 @@ class Labels:
     def floats(self) -> Floats:
         if self.levels.dtype.kind == "O" and len(self.levels):
             raise not_numbers(self.name, self.typed or self.levels.tolist())
-        return self.spread(Numbers(self.name, self.levels, np.zeros(len(self.levels), bool)).floats(), np.nan)
+        return self.by_row(Numbers(self.name, self.levels, np.zeros(len(self.levels), bool)).floats(), np.nan)
 
     def labels(self) -> Labels:
         return self
@@ -82,26 +82,26 @@ class Labels:
     def as_factor(self) -> Labels:
         return self
 
-    def take(self, rows: Index) -> Labels:
+    def take(self, rows: RowIndex) -> Labels:
         return replace(self, codes=self.codes[rows])
 
-    def spread(self, per_level: NDArray[Any], missing: Any) -> NDArray[Any]:
-        """One value per row, from one per level."""
+    def by_row(self, per_level: NDArray[Any], missing: Any) -> NDArray[Any]:
+        """Return each row's entry `(rows,)` of `per_level` `(levels,)`, or `missing`."""
         return np.append(per_level, np.array(missing, per_level.dtype)).take(self.codes)
 
     def present(self, rows: Mask | None = None) -> Mask:
-        """Which levels occur."""
-        found = np.zeros(len(self.levels) + 1, bool)
-        found[self.codes if rows is None or rows.all() else self.codes[rows]] = True
-        return found[:-1]
+        """Return which levels occur."""
+        occurs = np.zeros(len(self.levels) + 1, bool)
+        occurs[self.codes if rows is None or rows.all() else self.codes[rows]] = True
+        return occurs[:-1]
 
     def compact(self) -> Labels:
-        """Without the declared levels that no row has."""
+        """Drop the declared levels that no row has."""
         if not self.declared:
             return self
         present = self.present()
         return Labels(
-            self.name, self.spread(np.cumsum(present, dtype=np.int32) - 1, -1), self.levels[present]
+            self.name, self.by_row(np.cumsum(present, dtype=np.int32) - 1, -1), self.levels[present]
         )
 
     def positions(self, known: Iterable[object]) -> Codes:
@@ -109,6 +109,7 @@ class Labels:
         return find_levels(plain(self.levels), known)
 
     def value(self, row: int) -> Any:
+        """Return one row's level as a plain value."""
         return plain(self.levels[[self.codes[row]]])[0]
 
 
@@ -116,7 +117,7 @@ Column = Numbers | Labels
 
 
 def days(times: NDArray[Any]) -> Floats:
-    """Durations in days, and moments in days since 1970."""
+    """Return durations in days, and moments in days since 1970."""
     if np.datetime_data(times.dtype)[0] in ("Y", "M", "W", "generic"):
         times = times.astype(f"{times.dtype.kind}8[D]")
     ticks_per_day = np.timedelta64(1, "D") // np.timedelta64(1, np.datetime_data(times.dtype)[0])  # type: ignore[call-overload]
@@ -126,7 +127,7 @@ def days(times: NDArray[Any]) -> Floats:
 
 
 def plain(levels: NDArray[Any]) -> list[Any]:
-    """Levels as JSON can hold them, equal across libraries and resolutions."""
+    """Return levels as JSON can hold them, equal across libraries and resolutions."""
     if levels.dtype.kind == "M":
         return np.datetime_as_string(levels, unit="auto").tolist()
     if levels.dtype.char in "ef":  # a narrow float stands for the short decimal that was stored in it
@@ -153,12 +154,12 @@ def _as_typed(level: object) -> object:
 
 
 def factorize(values: NDArray[Any], missing: Mask) -> tuple[Codes, NDArray[Any]]:
-    """Codes into the sorted distinct values, with -1 where `missing`."""
+    """Return codes `(rows,)`, with -1 where `missing`, and the sorted distinct values."""
     import pandas as pd
 
     present = ~missing if missing.any() else slice(None)
-    found, levels = pd.factorize(values[present])
+    unsorted, levels = pd.factorize(values[present])
     order = np.argsort(levels)
     codes = np.full(len(values), -1, np.int32)
-    codes[present] = np.argsort(order).astype(np.int32).take(found)
+    codes[present] = np.argsort(order).astype(np.int32).take(unsorted)
     return codes, levels[order]

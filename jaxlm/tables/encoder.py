@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
@@ -17,10 +17,12 @@ from .coding import NUMBER, Coding
 from .columns import Floats, Mask
 from .expression import Expression
 from .matrix import Matrix, Strip, check_width, interact, to_blocks
-from .rank import Piece, full_rank_pieces
 from .table import Table
 
 _FEW_FACTORS = 10
+# A product of factors, each marked as reduced or not.
+Piece = tuple[tuple[str, bool], ...]
+_Key = frozenset[tuple[str, bool]]
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,12 @@ class Side:
 
 
 class Encoder:
-    """Holds levels, knots and centres, and no rows."""
+    """Turns tables into one predictor's matrix. It holds levels, knots and centres, and no rows."""
 
     def __init__(self, side: Side, codings: Mapping[str, Coding]) -> None:
         self.side, self.codings = side, dict(codings)
         self.formula = side.formula
         self.variables = side.variables
-        self.has_intercept = () in side.terms
         self.has_offset = bool(side.offsets)
 
         labels = [":".join(term) or "Intercept" for term in side.terms]
@@ -106,7 +107,7 @@ class Encoder:
         parts = [[label + end for end in self.codings[label].suffixes(reduced)] for label, reduced in piece]
         return [":".join(name[::-1]) or "Intercept" for name in product(*parts[::-1])]
 
-    def encode(self, table: Any, *, unseen: str = "raise", rows: Mask | bool = True) -> Matrix:
+    def encode(self, table: object, *, unseen: str = "raise", rows: Mask | bool = True) -> Matrix:
         """Return a row for each row of `table`. Outside `rows`, a bad value only leaves it incomplete."""
         check_choice("unseen", unseen, "raise", "nan")
         table = Table.of(table)
@@ -114,7 +115,7 @@ class Encoder:
         return self.build(table, self.side.evaluate(table), checker)
 
     def build(self, table: Table, values: Mapping[str, Value], checker: Checker) -> Matrix:
-        """The matrix of factors that are already evaluated."""
+        """Return the matrix of factors that are already evaluated."""
         checker.columns(table, self.variables)
         checker.text(table, (name for e in self.side.expressions.values() for name in e.computed_from))
         columns = {label: self.codings[label].read(value, label, checker) for label, value in values.items()}
@@ -144,7 +145,7 @@ class Encoder:
 
     @classmethod
     def from_json(cls, state: Mapping[str, Any], functions: Mapping[str, Any] | None = None) -> Encoder:
-        """Runs no code from `state`. The caller's own functions must be given again, by name."""
+        """Rebuild an encoder, running no code from `state`. The caller's `functions` are given again."""
         codings = {label: Coding.from_json(coding) for label, coding in state["codings"].items()}
         return cls(Side.from_json(state, functions), codings)
 
@@ -168,3 +169,33 @@ def _pieces(side: Side, codings: Mapping[str, Coding]) -> list[list[Piece]]:
 
 def _width(pieces: Iterable[Piece], codings: Mapping[str, Coding]) -> int:
     return sum(prod(len(codings[label].suffixes(reduced)) for label, reduced in piece) for piece in pieces)
+
+
+def full_rank_pieces(terms: Iterable[tuple[str, ...]], spanning: Container[str]) -> Iterator[list[Piece]]:
+    """Yield for each term the pieces that add to the earlier terms just what they lack.
+
+    A factor in `spanning` is a constant plus its reduced columns. Multiplied out, a term is then a sum of
+    products that do not overlap. Those not met before are kept, and folded together again where possible.
+    """
+    met: set[_Key] = set()
+    for term in terms:
+        choices = [[((f, True),), ()] if f in spanning else [((f, False),)] for f in term]
+        products = [sum(choice, ()) for choice in product(*choices)]
+        new = [piece for piece in products if frozenset(piece) not in met]
+        met.update(map(frozenset, new))
+        yield _fold(new)
+
+
+def _fold(pieces: list[Piece]) -> list[Piece]:
+    """Replace A and A:reduced by A:full, shortest first, which is the order that formulaic's names follow."""
+    folded: dict[_Key, tuple[int, Piece]] = {}
+    for place, piece in enumerate(sorted(pieces, key=len)):
+        while True:
+            shorter = {frozenset(piece) - {(name, True)}: name for name, reduced in piece if reduced}
+            partner = min(shorter.keys() & folded.keys(), key=folded.__getitem__, default=None)
+            if partner is None:
+                break
+            del folded[partner]
+            piece = tuple((name, reduced and name != shorter[partner]) for name, reduced in piece)
+        folded[frozenset(piece)] = place, piece
+    return [piece for _, piece in folded.values()]

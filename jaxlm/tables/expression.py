@@ -12,19 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from .bases import Basis, Value
+from .bases import Expansion, Value
 from .columns import Column, Floats, Mask, Numbers
-from .grammar import chain_of, read_program
-from .operators import calculate, compare
+from .grammar import calculate, chain_of, compare, parse
 from .readers import read_column
 from .rowwise import is_rowwise
-from .sample import Sample, State, Stateful
+from .sample import Learnt, Sample, Stateful
 from .syntax import Factor
 from .table import Table, has_rows, unknown_column
 from .transforms import BUILT_IN, CONSTANTS, CONTRASTS, as_floats, on_arrays
 
 # Given a call's key, its first argument and the way to learn from a sample, returns its state.
-Learner = Callable[[str, Floats, Callable[[Sample], State]], State]
+Learner = Callable[[str, Floats, Callable[[Sample], Learnt]], Learnt]
 VERSION = 2
 ABSENT: Any = object()
 NO_METHODS = "In a formula a column has no attributes or methods: compute this in the table first."
@@ -36,20 +35,22 @@ class Pending(Exception):
 
 @dataclass
 class Expression:
+    """One factor's source, with the columns and functions that it reads and what it has learnt."""
+
     label: str
     source: str
     columns: tuple[str, ...]
     context: dict[str, Any]  # the caller's functions and constants that it uses
-    states: dict[str, State] = field(default_factory=dict)  # of its transforms, filled while learning
+    states: dict[str, Learnt] = field(default_factory=dict)  # of its transforms, filled while learning
     rowwise: bool | None = None  # whether it treats each row on its own; None until that has been tried
     version: int = VERSION  # of the rules by which it reads its columns
 
     @classmethod
     def bind(cls, factor: Factor, table: Table, context: Mapping[str, Any]) -> Expression:
-        """A value is a column if there is one. A function is built in if there is one."""
-        program = read_program(factor.source)
+        """Resolve a factor's names. A value is a column if there is one, and a function built in."""
+        parsed = parse(factor.source)
         columns, used = [], {}
-        for name in program.values:
+        for name in parsed.values:
             value = ABSENT if name in table else _look_up(name, context)
             if has_rows(value) and not isinstance(value, list | tuple | dict) and len(value) == table.n:
                 table.adopt(name, value)
@@ -65,7 +66,7 @@ class Expression:
                 used[name] = value if callable(value) else copy.deepcopy(value)
         if used and not columns and not factor.source.startswith("offset("):
             raise unknown_column(next(iter(used)), table.names)
-        for name in program.functions:
+        for name in parsed.functions:
             if name not in BUILT_IN:
                 used[name] = _look_up(name, context)
                 if not callable(used[name]):
@@ -76,10 +77,10 @@ class Expression:
     @property
     def computed_from(self) -> list[str]:
         """The columns that it computes with, and that are not declared as factors."""
-        program = read_program(self.source)
-        if isinstance(program.tree, ast.Name) or self.version == 1:
+        parsed = parse(self.source)
+        if isinstance(parsed.tree, ast.Name) or self.version == 1:
             return []
-        return [name for name in self.columns if name in program.undeclared]
+        return [name for name in self.columns if name in parsed.undeclared]
 
     def learn(self, table: Table, rows: Mask) -> Value:
         """Return its value on the table that is fitted, having learnt from the usable `rows`."""
@@ -106,6 +107,7 @@ class Expression:
         return is_rowwise(self._compute, self._inputs(table), value, table.complete(self.columns))
 
     def evaluate(self, table: Table, learner: Learner | None = None) -> Value:
+        """Return its value on `table`. `learner` supplies any state that a transform still lacks."""
         return self._compute(self._inputs(table), table.n, learner)
 
     def _inputs(self, table: Table) -> dict[str, Column]:
@@ -113,7 +115,7 @@ class Expression:
         return {name: _as_in_version_1(c) for name, c in inputs.items()} if self.version == 1 else inputs
 
     def _compute(self, inputs: Mapping[str, Column], n: int, learner: Learner | None = None) -> Value:
-        tree = read_program(self.source).tree
+        tree = parse(self.source).tree
         if isinstance(tree, ast.Name) and inputs:
             return inputs[tree.id]
         try:
@@ -163,7 +165,7 @@ class Expression:
     def _transform(
         self, transform: Stateful, key: str, learner: Learner | None, x: Floats, args: Any, options: Any
     ) -> Any:
-        def learn(sample: Sample) -> State:
+        def learn(sample: Sample) -> Learnt:
             if not sample.count:
                 raise ValueError("its argument has no finite value in any usable row")
             return transform.learn(sample, *args, **options)
@@ -173,14 +175,14 @@ class Expression:
         return transform.apply(x, self.states[key], *args, **options)
 
     def _shape(self, value: Any, n: int) -> Value:
-        if isinstance(value, Column | Basis):
+        if isinstance(value, Column | Expansion):
             return value
         if not has_rows(value):
             value = np.full(n, value)
         if len(value) != n:
             raise ValueError(f"it gives {len(value)} values for {n} rows")
         if np.ndim(value) == 2:
-            return Basis(dict(enumerate(np.array(value, np.float64).T)))
+            return Expansion(dict(enumerate(np.array(value, np.float64).T)))
         return read_column(value, self.label)
 
     def to_json(self) -> dict[str, Any]:
@@ -197,12 +199,12 @@ class Expression:
 
     @classmethod
     def from_json(cls, state: Mapping[str, Any], functions: Mapping[str, Any]) -> Expression:
-        """Every name must be a column, a stored constant, built in, or a key of `functions`."""
-        program = read_program(state["source"])
+        """Rebuild an expression, whose names are columns, constants, built in, or among `functions`."""
+        parsed = parse(state["source"])
         constants = dict(state["constants"])
         known = {*state["columns"], *constants, *CONSTANTS, *CONTRASTS}
-        needed = [name for name in program.values if name not in known]
-        needed += [name for name in program.functions if name not in BUILT_IN]
+        needed = [name for name in parsed.values if name not in known]
+        needed += [name for name in parsed.functions if name not in BUILT_IN]
         for name in needed:
             if name not in functions:
                 raise ValueError(
@@ -234,7 +236,7 @@ def _look_up(name: str, context: Mapping[str, Any]) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """A value as JSON holds it, or ABSENT if it cannot."""
+    """Return a value as JSON holds it, or ABSENT if it cannot."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):

@@ -10,23 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .bases import Value
-from .checks import Checker, check_choice
+from .checks import Checker, as_labels, check_choice, describe, read_input, read_inputs
 from .coding import Survey
 from .columns import Column, Floats, Mask
 from .encoder import Encoder, Side
 from .groups import Groups
 from .matrix import Matrix
-from .model import LEFT, Encoders, bind
-from .options import as_labels, describe, read_option, read_options
+from .model import LEFT, Encoders, bind_sides, named_columns, no_usable_rows, usable_rows
 from .readers import library
 from .response import Response, any_present, read_labelled
-from .rows import named_columns, no_usable_rows, usable_rows
 from .table import Table, has_rows
 
 
 @dataclass(frozen=True)
 class Frame:
-    """Every per-row array has one entry for each row of the table, usable or not."""
+    """A table as checked arrays. Each per-row one has an entry for every row, usable or not."""
 
     responses: Floats | None  # (m, n), NaN where missing; None if the caller holds them as a plain array
     response_names: tuple[str, ...]
@@ -49,7 +47,7 @@ class Frame:
 
 def read_frame(
     formula: str,
-    table: Any,
+    table: object,
     *,
     formulas: Mapping[str, str] | None = None,
     by: str | Sequence[str] | None = None,
@@ -68,10 +66,10 @@ def read_frame(
     strict = on_invalid == "raise"
     table, keys = Table.of(table), _by_columns(by)
     reserved = [*keys, *named_columns(numbers, labels)]
-    sides = encoders.sides if encoders else bind(formula, formulas, table, context, reserved)
+    sides = encoders.sides if encoders else bind_sides(formula, formulas, table, context, reserved)
     if bool(sides[LEFT].expressions) == (responses is not None):
         raise ValueError(f"Give the responses either left of '~' in {formula!r}, or as responses=.")
-    numbers, labels = read_options(table, numbers), read_options(table, labels)
+    numbers, labels = read_inputs(table, numbers), read_inputs(table, labels)
     groups = Groups.read(table, keys) if keys else None
 
     usable = usable_rows(table, sides, numbers, labels) & table.complete(keys)
@@ -134,11 +132,11 @@ def _learn(
 
 
 def _given_responses(responses: Any, table: Table) -> tuple[Floats | None, tuple[str, ...], Mask]:
-    """A labelled frame's values and names, and the rows that have a response."""
+    """Return a labelled frame's values and names, and the rows that have a response."""
     if isinstance(responses, Mapping) or (library(responses) and len(getattr(responses, "shape", ())) == 2):
         array, names = read_labelled(responses, table.n)
         return array, names, any_present(array)
-    given = read_option(table, responses, "responses")
+    given = read_input(table, responses, "responses")
     if isinstance(responses, str) or not has_rows(responses):
         raise ValueError("responses must be an array of shape (batch, rows), or a table.")
     if isinstance(given, Column):

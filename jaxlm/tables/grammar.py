@@ -1,22 +1,56 @@
-"""The part of Python that a term may use. Anything else is refused before a value is computed."""
+"""The part of Python that a term may use, and its operators, whose arithmetic is always in float64.
+
+Anything else is refused before a value is computed.
+"""
 
 from __future__ import annotations
 
 import ast
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .operators import COMPARISONS, NUMERIC
+import numpy as np
+
+from .columns import Floats, Labels, Numbers, days
 from .syntax import to_python, to_text, unquote
-from .transforms import FACTOR_MAKERS, STATISTICS
+from .transforms import FACTOR_MAKERS, STATISTICS, as_array, as_floats
 
+NUMERIC: dict[type, Any] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.BitAnd: np.logical_and,
+    ast.And: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.Or: np.logical_or,
+    ast.Invert: np.logical_not,
+    ast.Not: np.logical_not,
+}
+COMPARISONS: dict[type, Any] = {
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.In: np.isin,
+    ast.NotIn: lambda values, among: ~np.isin(values, among),
+}
 ALLOWED = (
     *(ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.Call, ast.keyword),
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, *NUMERIC, *COMPARISONS),
 )
 
 
-class Program(NamedTuple):
+class Parsed(NamedTuple):
+    """A factor's syntax tree, with the names in it."""
+
     tree: ast.expr
     values: tuple[str, ...]  # the names that it reads
     functions: tuple[str, ...]  # the names that it calls
@@ -62,7 +96,8 @@ def chain_of(node: ast.expr) -> list[ast.BinOp]:
 
 
 @lru_cache(maxsize=4096)
-def read_program(source: str) -> Program:
+def parse(source: str) -> Parsed:
+    """Parse a factor's source, and refuse anything that a term may not use."""
     tree = _Names().visit(to_python(source))
     nodes = list(ast.walk(tree))
     for node in nodes:
@@ -76,7 +111,7 @@ def read_program(source: str) -> Program:
     called = [node for node in nodes if isinstance(node, ast.Name) and node in calls]
     read = [node for node in nodes if isinstance(node, ast.Name) and node not in calls]
     declared = {node for name in called if name.id in FACTOR_MAKERS for node in ast.walk(calls[name])}
-    return Program(
+    return Parsed(
         tree,
         values=tuple(dict.fromkeys(name.id for name in read)),
         functions=tuple(dict.fromkeys(name.id for name in called)),
@@ -93,3 +128,53 @@ def _allowed(node: ast.AST) -> bool:
         case ast.Dict(keys):
             return None not in keys
     return isinstance(node, ALLOWED)
+
+
+def calculate(operator: ast.AST, *operands: object) -> Any:
+    """Apply an arithmetic or logical operator to columns or constants."""
+    result = NUMERIC[type(operator)](*map(as_floats, operands))
+    whole = all(type(operand) is int for operand in operands) and float(result).is_integer()
+    return int(result) if whole else result  # df=k + 1 must stay an integer
+
+
+def compare(operator: ast.AST, left: object, right: object) -> Any:
+    """Compare two columns or constants, as numbers, times or text."""
+    function = COMPARISONS[type(operator)]
+    if _is_time(left) or _is_time(right):
+        return function(_as_days(left, right), _as_days(right, left))
+    if not (_is_text(left) and _is_text(right)):
+        return function(_as_stored(left, right), _as_stored(right, left))
+    if not isinstance(operator, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
+        raise ValueError("text can be compared only with ==, != and in")
+    return function(np.asarray(as_array(left), object), np.asarray(as_array(right), object))
+
+
+def _as_days(value: object, other: object) -> Floats:
+    """Return one side of a comparison of times, where text is a date, or one of the `other`'s periods."""
+    if isinstance(value, Numbers) or not _is_text(value):
+        return as_floats(value)
+    if isinstance(other, Numbers) and other.period is not None:
+        import pandas as pd
+
+        value = pd.PeriodIndex(np.ravel(as_array(value)).tolist(), freq=other.period).to_timestamp()
+    return days(np.array(value, "M8"))
+
+
+def _as_stored(value: object, other: object) -> Floats:
+    """Return one side of a comparison, with a constant rounded as the `other` would store it.
+
+    Otherwise no float32 would equal 0.1.
+    """
+    if isinstance(value, float | list) and isinstance(other, Numbers) and other.values.dtype.char in "ef":
+        value = np.asarray(value, other.values.dtype)
+    return as_floats(value)
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, Numbers) and value.values.dtype.kind == "M"
+
+
+def _is_text(value: object) -> bool:
+    if isinstance(value, Numbers):
+        return bool(value.missing.all())  # a column without values has no type to object to
+    return (value.levels if isinstance(value, Labels) else np.asarray(value)).dtype.kind in "OU"

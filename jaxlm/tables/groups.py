@@ -16,12 +16,15 @@ from .table import Table
 
 @dataclass(frozen=True)
 class Groups:
+    """The distinct keys of the columns `by`, and each row's group."""
+
     by: tuple[str, ...]
     keys: dict[str, NDArray[Any]]  # for each column of `by`, every group's value, in sorted order
     codes: Codes = field(default_factory=lambda: np.empty(0, np.int32))  # each row's group; -1 without a key
 
     @classmethod
     def read(cls, table: Table, by: tuple[str, ...]) -> Groups:
+        """Number the groups of a table in the sorted order of their keys."""
         columns = [table[name].as_factor().compact() for name in by]
         codes = _combine([column.codes for column in columns])
         example = np.zeros(codes.max(initial=-1) + 2, np.intp)  # a row of each group, and one without
@@ -29,7 +32,7 @@ class Groups:
         keys = {name: c.levels[c.codes[example[:-1]]] for name, c in zip(by, columns, strict=True)}
         return cls(by, keys, codes)
 
-    def locate(self, table: Any, *, unseen: str = "raise", rows: Mask | bool = True) -> Codes:
+    def locate(self, table: object, *, unseen: str = "raise", rows: Mask | bool = True) -> Codes:
         """Return the group of each row of a new table, or -1. Only `rows` must be in a known one."""
         check_choice("unseen", unseen, "raise", "nan")
         table, count = Table.of(table), len(self.keys[self.by[0]])
@@ -39,12 +42,12 @@ class Groups:
             keys = plain(self.keys[name])
             index = {key: i for i, key in enumerate(dict.fromkeys(keys))}
             known = np.array([index[key] for key in keys], np.int32)
-            stacked.append(np.concatenate([known, column.spread(column.positions(index), -1)]))
+            stacked.append(np.concatenate([known, column.by_row(column.positions(index), -1)]))
         codes = _combine(stacked)
         group = np.full(codes.max(initial=-1) + 2, -1, np.int32)
         group[codes[:count]] = np.arange(count)
-        found = group[codes[count:]]
-        new = (found < 0) & table.complete(self.by) & rows
+        located = group[codes[count:]]
+        new = (located < 0) & table.complete(self.by) & rows
         if unseen == "raise" and new.any():
             row = int(new.argmax())
             key = ", ".join(f"{column.name}={column.value(row)!r}" for column in columns)
@@ -52,7 +55,7 @@ class Groups:
                 f"Row {row} is in the group {key}, which the fit did not see. "
                 "To predict NaN for such rows, pass unseen='nan'."
             )
-        return found
+        return located
 
     def to_json(self) -> dict[str, Any]:
         keys = [self.keys[name] for name in self.by]

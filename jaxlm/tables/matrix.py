@@ -17,7 +17,7 @@ _TILE = 2048  # rows of a matrix that stay in the cache while each of its column
 
 
 @dataclass(frozen=True)
-class Block:
+class ColumnBlock:
     """Adjacent columns of the design: dense, or coded."""
 
     width: int
@@ -28,12 +28,15 @@ class Block:
 
 @dataclass(frozen=True)
 class Matrix:
-    blocks: tuple[Block, ...]
+    """One predictor's design, with its offset `(rows,)`."""
+
+    blocks: tuple[ColumnBlock, ...]
     offset: Floats | None
     complete: Mask  # the other rows hold finite, harmless values
     widest: str = ""  # the term with the most columns, to name in an error
 
     def dense(self) -> Floats:
+        """Return the design as one array: `(rows, p)`."""
         n, p = len(self.complete), sum(block.width for block in self.blocks)
         check_memory(n, p, self.widest)
         dense, start = np.zeros((n, p)), 0
@@ -47,16 +50,17 @@ class Matrix:
         return dense
 
     def columns(self) -> list[Floats]:
-        """The same, with an array for each column."""
-        found: list[Any] = []
+        """Return the design as an array `(rows,)` for each column."""
+        columns: list[Any] = []
         for block in self.blocks:
-            found += block.columns or (
+            columns += block.columns or (
                 s.values for s in Strip(block.values, block.codes, block.width).columns()
             )
-        return found
+        return columns
 
 
 def stack_columns(columns: Sequence[Floats], n: int) -> Floats:
+    """Return columns of n rows as one array: `(n, columns)`."""
     return _fill(np.empty((n, len(columns))), columns)
 
 
@@ -76,7 +80,7 @@ class Strip:
     width: int = 1
 
     def __mul__(self, other: Strip) -> Strip:
-        """All products of their columns, with this strip's varying fastest."""
+        """Return all products of their columns, with this strip's varying fastest."""
         width = self.width * other.width
         if self.codes is None or other.codes is None:
             codes = other.codes if self.codes is None else self.codes
@@ -96,7 +100,7 @@ class Strip:
 
 
 def interact(left: list[Strip], right: list[Strip], n: int, term: str) -> list[Strip]:
-    """All products of two factors' columns, with the left's varying fastest."""
+    """Return all products of two factors' columns, with the left's varying fastest."""
     # Under several columns a factor's dummies are no longer adjacent, so they cannot stay codes.
     expand = len(left) > 1
     check_memory(n, len(left) * sum(strip.width if expand else 1 for strip in right), term)
@@ -105,20 +109,23 @@ def interact(left: list[Strip], right: list[Strip], n: int, term: str) -> list[S
     return [a * b for b in right for a in left]
 
 
-def to_blocks(strips: Iterable[Strip], n: int) -> tuple[Block, ...]:
+def to_blocks(strips: Iterable[Strip], n: int) -> tuple[ColumnBlock, ...]:
+    """Join adjacent single columns into dense blocks. Each factor stays a coded one."""
     blocks = []
     for coded, run in groupby((s for s in strips if s.width), lambda strip: strip.codes is not None):
         if coded:
             blocks += [
-                Block(s.width, (), s.codes, s.values if s.values is None else s.values.copy()) for s in run
+                ColumnBlock(s.width, (), s.codes, s.values if s.values is None else s.values.copy())
+                for s in run
             ]
         else:
             columns = tuple(np.ones(n) if strip.values is None else strip.values for strip in run)
-            blocks.append(Block(len(columns), columns))
+            blocks.append(ColumnBlock(len(columns), columns))
     return tuple(blocks)
 
 
 def check_width(p: int, cause: str) -> None:
+    """Refuse a design of p columns if that is over the limit."""
     if p > MAX_COLUMNS:
         raise ValueError(
             f"The design is too large: {cause}, and with {p:,} columns each of the fit's matrices would take "
@@ -128,6 +135,7 @@ def check_width(p: int, cause: str) -> None:
 
 
 def check_memory(n: int, p: int, term: str) -> None:
+    """Refuse a dense design `(n, p)` that the machine's memory cannot hold."""
     if 8 * n * p > _physical_memory():
         raise ValueError(
             f"The design is too large: {n:,} rows by {p:,} columns take {8 * n * p / 1e9:,.1f} GB, more than "

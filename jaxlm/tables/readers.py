@@ -15,7 +15,7 @@ _WIDE_INTEGERS = ("Int128", "UInt128")  # of Polars; NumPy has no such types
 
 
 def library(value: object) -> str:
-    """The package that defines a value's type or a base of it, found without importing any."""
+    """Return the package that defines a value's type or a base of it, found without importing any."""
     packages = (base.__module__.partition(".")[0] for base in type(value).__mro__)
     return next((package for package in packages if package in ("pandas", "polars", "pyarrow")), "")
 
@@ -29,6 +29,7 @@ def for_numpy(values: Any) -> Any:
 
 
 def read_column(values: Any, name: str) -> Column:
+    """Read a vector `(rows,)` of any library. `name` is what errors call it."""
     match library(values):
         case "pandas" if values.ndim == 1:
             return _from_pandas(values, name)
@@ -125,7 +126,7 @@ def _from_polars(series: Any, name: str) -> Column:
 
 
 def _from_objects(values: NDArray[Any], name: str) -> Column:
-    """Python objects are what their distinct values turn out to be."""
+    """Read Python objects as what their distinct values turn out to be."""
     import pandas as pd
 
     try:
@@ -151,7 +152,7 @@ def _from_objects(values: NDArray[Any], name: str) -> Column:
 
 
 def _text(name: str, codes: NDArray[Any], typed: list[str]) -> Labels:
-    """Sorted levels. Spaces around a label and its accents' encoding mean nothing. A blank is missing."""
+    """Return sorted labels. Outer spaces and the accents' encoding mean nothing. A blank is missing."""
     stripped = [unicodedata.normalize("NFC", value.strip()) for value in typed]
     index = {level: i for i, level in enumerate(sorted(set(stripped) - {""}))}
     recode = np.array([*(index.get(value, -1) for value in stripped), -1], np.int32)
@@ -159,9 +160,9 @@ def _text(name: str, codes: NDArray[Any], typed: list[str]) -> Labels:
 
 
 def _declared(codes: NDArray[Any], categories: Column, ordered: bool) -> Labels:
-    """Levels in the order of `categories`, some of which may have merged or gone as blanks."""
+    """Return levels in the order of `categories`, some of which may have merged or gone as blanks."""
     labels = categories.as_factor()
     order = np.array(list(dict.fromkeys(labels.codes[~labels.missing].tolist())), int)
-    recode = np.append(labels.spread(np.argsort(order), -1), -1).astype(np.int32)
+    recode = np.append(labels.by_row(np.argsort(order), -1), -1).astype(np.int32)
     codes, levels = recode.take(codes), labels.levels[order]
     return replace(labels, codes=codes, levels=levels, declared=True, ordered=ordered, typed=())

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .bases import Basis, Value
+from .bases import Expansion, Value
 from .checks import Checker
 from .coding import Survey
 from .columns import Floats, Mask, find_levels
@@ -35,20 +35,16 @@ class Response:
     def names(self) -> tuple[str, ...]:
         return tuple(self.side.expressions)
 
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return self.side.variables
-
-    def encode(self, table: Any) -> Floats:
-        """(responses, rows), with NaN where one is missing."""
+    def encode(self, table: object) -> Floats:
+        """Return the responses of another table, `(responses, rows)`, with NaN where one is missing."""
         table = Table.of(table)
         return self.build(table, self.side.evaluate(table), np.ones(table.n, bool), strict=True)
 
     def build(self, table: Table, values: Mapping[str, Value], rows: Mask, *, strict: bool) -> Floats:
-        """Unless `strict`, a bad value becomes infinite, so that it is not taken for a missing one."""
+        """Return `(responses, rows)`. Unless `strict`, a bad value becomes infinite, unlike a missing one."""
         responses = np.empty((len(values), table.n))
         for response, (label, value) in zip(responses, values.items(), strict=True):
-            if isinstance(value, Basis):
+            if isinstance(value, Expansion):
                 raise ValueError(
                     f"The response {label!r} has several columns. List them, as in 'y1 + y2 ~ x'."
                 )
@@ -89,7 +85,7 @@ def _two_levels(survey: Survey) -> tuple[Any, ...]:
 
 
 def read_labelled(frame: Any, n: int) -> tuple[Floats, tuple[str, ...]]:
-    """A frame's columns are the responses if it has n rows. Otherwise a pandas frame's rows may be."""
+    """Return responses `(m, n)` and names: a frame's columns if it has n rows, or else pandas' rows."""
     table = Table(frame)
     if table.n != n and not (library(frame) == "pandas" and len(table.names) == n):
         raise ValueError(
@@ -105,7 +101,7 @@ def read_labelled(frame: Any, n: int) -> tuple[Floats, tuple[str, ...]]:
 
 
 def any_present(responses: Any) -> Mask:
-    """The rows with at least one response, reading no more of a large array than it takes."""
+    """Return the rows with at least one response, reading no more of a large array than it takes."""
     absent, start = np.ones(responses.shape[-1], bool), 0
     while start < len(responses) and absent.any():
         stop = start + min(start + 1, 2**20 // len(absent) + 1)

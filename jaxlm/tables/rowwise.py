@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .bases import Basis, Value
-from .columns import Column, Index, Labels, Mask, Numbers
+from .bases import Expansion, Value
+from .columns import Column, Labels, Mask, Numbers, RowIndex
 
 _SAMPLE_ROWS = 1000
 _MOST_INPUTS = 4  # whose extremes are tried
@@ -59,11 +59,11 @@ def _with_neighbours(column: Column, row: int) -> Column:
     )
 
 
-def _at(value: Value, rows: Index) -> NDArray[Any]:
-    if isinstance(value, Basis):
+def _at(value: Value, rows: RowIndex) -> NDArray[Any]:
+    if isinstance(value, Expansion):
         return np.column_stack([column[rows] for column in value.columns.values()])
     part = value.take(rows)
-    return part.spread(part.levels.astype(object), None) if isinstance(part, Labels) else part.floats()
+    return part.by_row(part.levels.astype(object), None) if isinstance(part, Labels) else part.floats()
 
 
 def _agree(first: NDArray[Any], second: NDArray[Any]) -> bool:

@@ -10,13 +10,13 @@ import numpy as np
 
 from .columns import Floats
 
-State = dict[str, Any]  # holds only what JSON can
+Learnt = dict[str, Any]  # holds only what JSON can
 
 
 class Stateful(NamedTuple):
     """A transform that must repeat on new rows what it did on the training rows."""
 
-    learn: Callable[..., State]  # of a Sample, and the call's further arguments
+    learn: Callable[..., Learnt]  # of a Sample, and the call's further arguments
     apply: Callable[..., Any]  # of the values, the state, and the same arguments
 
 
@@ -33,6 +33,7 @@ class Sample:
 
     @classmethod
     def of(cls, values: Floats) -> Sample:
+        """Summarize the finite entries of `values`."""
         values = values[np.isfinite(values)]
         if not len(values):
             return cls()
@@ -57,7 +58,7 @@ class Sample:
             )
         return self.held
 
-    def spread(self, ddof: float, about: float | None = None) -> float:
-        """The root mean square about a point: by default, the standard deviation."""
+    def deviation(self, ddof: float, about: float | None = None) -> float:
+        """Return the root mean square about a point: by default, the standard deviation."""
         gap = 0.0 if about is None else self.mean - about
         return float(np.sqrt((self.squares + self.count * gap * gap) / max(self.count - ddof, 1)))

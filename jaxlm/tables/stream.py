@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from .checks import read_inputs
 from .coding import Survey
 from .columns import Floats, Mask
 from .encoder import Side
 from .expression import Expression, Pending
-from .model import Encoders, bind
-from .options import read_options
-from .rows import named_columns, usable_rows
-from .sample import Sample, State
+from .model import Encoders, bind_sides, named_columns, usable_rows
+from .sample import Learnt, Sample
 from .table import Table
 
 
@@ -25,9 +24,9 @@ def needed_columns(
     labels: Mapping[str, Any] | None = None,
     context: Mapping[str, Any] | None = None,
 ) -> list[str]:
-    """Those of the columns `names` that the formulas and options read, in their order."""
+    """Return those of the columns `names` that the formulas and options read, in their order."""
     table, reserved = Table({name: [] for name in names}), named_columns(numbers, labels)
-    sides = bind(formula, formulas, table, context, reserved)
+    sides = bind_sides(formula, formulas, table, context, reserved)
     table.complete(reserved)  # refuses an unknown name
     needed = {*reserved, *(name for side in sides.values() for name in side.variables)}
     return [name for name in names if name in needed]
@@ -53,12 +52,12 @@ def learn_encoders(
         any_usable = False
         for table in map(Table, batches()):
             if not sides:
-                sides = bind(formula, formulas, table, context, named_columns(numbers, labels))
+                sides = bind_sides(formula, formulas, table, context, named_columns(numbers, labels))
                 surveys = {key: {label: Survey(label) for label in s.expressions} for key, s in sides.items()}
                 students = [
                     _Student(sides[k].expressions[s.label], s) for k in sides for s in surveys[k].values()
                 ]
-            rows = usable_rows(table, sides, read_options(table, numbers), read_options(table, labels))
+            rows = usable_rows(table, sides, read_inputs(table, numbers), read_inputs(table, labels))
             if rows.any():
                 any_usable = True
                 students = [student for student in students if not student.read(table, rows)]
@@ -70,7 +69,7 @@ def learn_encoders(
     return Encoders.learn(sides, surveys)
 
 
-def check_rowwise(encoders: Encoders, batch: Any) -> None:
+def check_rowwise(encoders: Encoders, batch: object) -> None:
     """Refuse a caller's function that gives a row another value among other rows, as a z-score does."""
     table = Table.of(batch)
     for side in encoders.sides.values():
@@ -95,7 +94,7 @@ class _Student:
     def read(self, table: Table, rows: Mask) -> bool:
         """Take in a batch, and say whether the rest can be skipped."""
 
-        def gather(key: str, values: Floats, learn: Callable[[Sample], State]) -> State:
+        def gather(key: str, values: Floats, learn: Callable[[Sample], Learnt]) -> Learnt:
             self.sample += Sample.of(values[rows])
             if self.waiting is None:
                 # A first try refuses at once what cannot stream, and finds what has nothing to learn.
@@ -117,7 +116,7 @@ class _Student:
         (table, rows), waiting, sample = self.example, self.waiting, self.sample
         self.sample, self.waiting, self.example = Sample(), None, None
 
-        def settle(key: str, values: Floats, learn: Callable[[Sample], State]) -> State:
+        def settle(key: str, values: Floats, learn: Callable[[Sample], Learnt]) -> Learnt:
             if key != waiting:
                 raise Pending
             return learn(sample)

@@ -38,7 +38,7 @@ class Table:
         self._keys = dict(zip(self.names, keys, strict=True))
 
     @classmethod
-    def of(cls, table: Any) -> Table:
+    def of(cls, table: object) -> Table:
         """Return a `Table` as it is, with the columns that it has read, and wrap any other."""
         return table if isinstance(table, Table) else cls(table)
 
@@ -63,15 +63,15 @@ class Table:
 
     @property
     def spotless(self) -> frozenset[str]:
-        """Of the columns that were read."""
+        """The columns that were read, and held only finite numbers."""
         return frozenset(name for name, column in self._columns.items() if column.spotless)
 
-    def adopt(self, name: str, values: Any) -> None:
+    def adopt(self, name: str, values: object) -> None:
         """Treat an array from outside the table as one more column."""
         self._columns[name] = read_column(values, name)
 
     def complete(self, names: Iterable[str]) -> Mask:
-        """The rows in which none of these columns is missing."""
+        """Return the rows in which none of these columns is missing."""
         missing = np.zeros(self.n, bool)
         for name in names:
             if not self[name].spotless:
@@ -80,13 +80,14 @@ class Table:
 
 
 def column_labels(table: Any) -> list[Any]:
-    """Of a dict or a table; none for an array."""
+    """Return the keys of a dict or the columns of a table. An array has none."""
     if isinstance(table, Mapping):
         return list(table)
     return list(table.column_names if hasattr(table, "column_names") else getattr(table, "columns", ()))
 
 
-def has_rows(values: Any) -> bool:
+def has_rows(values: object) -> bool:
+    """Return whether `values` is a sequence or an array, and not text or a scalar."""
     return hasattr(values, "__len__") and not isinstance(values, str) and getattr(values, "ndim", 1) > 0
 
 
@@ -99,6 +100,7 @@ def _common_length(columns: Mapping[Any, Any]) -> int:
 
 
 def unknown_column(name: str, names: Iterable[str]) -> ValueError:
+    """Return the error for a column that is not among `names`, with the nearest that are."""
     folded = {other.strip("\ufeff").strip().casefold(): other for other in names}
     close = [folded[match] for match in difflib.get_close_matches(name.casefold(), folded, 3)]
     close = close or [other for other in folded.values() if other.startswith(name)][:3]
@@ -113,7 +115,7 @@ def unknown_column(name: str, names: Iterable[str]) -> ValueError:
 
 
 def make_table(columns: Mapping[str, NDArray[Any]], kind: str) -> Any:
-    """A pandas, Polars or Arrow table of these columns."""
+    """Return a pandas, Polars or Arrow table of these columns."""
     package = importlib.import_module(kind)
     if kind == "pyarrow":
         return package.table(dict(columns))
@@ -123,7 +125,7 @@ def make_table(columns: Mapping[str, NDArray[Any]], kind: str) -> Any:
 
 
 def _for_polars(values: NDArray[Any]) -> Any:
-    """Polars keeps objects opaque, and has no unit of time between a millisecond and a date."""
+    """Convert objects, which Polars keeps opaque, and the units of time that it lacks."""
     if values.dtype.kind in "mM" and values.dtype.str[1:] not in ("M8[D]", "M8[ns]", "m8[ns]"):
         return values.astype(f"{values.dtype.kind}8[us]")
     return values.tolist() if values.dtype.kind == "O" else values

@@ -5,7 +5,6 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import islice
-from typing import Any
 
 NUMBER = re.compile(r"[(+\-−]?\s*[$€£¥]?\s*[+\-−]?[.,]?\d[\d.,'’_\s]*([eE][+-]?\d+)?\s*[%$€£¥]?\)?")
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -42,14 +41,14 @@ def check_is_factor(name: str, typed: Collection[str]) -> None:
         )
 
 
-def look_alikes(levels: Iterable[Any]) -> list[list[str]]:
+def look_alikes(levels: Iterable[object]) -> list[list[str]]:
     """Return the sets of labels that differ only in case, width, spacing, unseen marks or a last stop."""
-    found = defaultdict[str, list[str]](list)
+    spellings = defaultdict[str, list[str]](list)
     for level in levels:
         if isinstance(level, str):
             words = unicodedata.normalize("NFKC", level).casefold().rstrip(".").split()
-            found["".join(filter(str.isprintable, " ".join(words)))].append(level)
-    return [labels for labels in found.values() if len(labels) > 1]
+            spellings["".join(filter(str.isprintable, " ".join(words)))].append(level)
+    return [labels for labels in spellings.values() if len(labels) > 1]
 
 
 def ambiguous_na(name: str) -> ValueError:
@@ -64,11 +63,11 @@ def not_numbers(name: str, typed: Collection[str]) -> ValueError:
 
 
 def quoted(name: str) -> str:
-    """A column's name as it is written in a formula."""
+    """Return a column's name as it is written in a formula."""
     return name if name.isidentifier() else f"`{name}`"
 
 
 def _culprit(typed: Collection[str]) -> str:
-    """The value most likely to have kept the column from being read as numbers."""
+    """Return the value most likely to have kept the column from being read as numbers."""
     clean = re.compile(r"([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)?")
     return next((value for value in typed if not clean.fullmatch(value)), next(iter(typed)))

@@ -8,26 +8,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .bases import BASES, Basis
+from .bases import BASES, Expansion
 from .columns import Column, Floats, Labels
 from .readers import read_column
-from .sample import Sample, State, Stateful
+from .sample import Learnt, Sample, Stateful
 
 
-def as_floats(value: Any) -> Floats:
-    if isinstance(value, Basis):
+def as_floats(value: object) -> Floats:
+    """Return a column or a constant as float64."""
+    if isinstance(value, Expansion):
         raise ValueError("a spline or polynomial must be a factor of its own, as in bs(x, df=4):z")
     return value.floats() if isinstance(value, Column) else np.asarray(value, np.float64)
 
 
-def as_array(value: Any) -> Any:
-    """A column as a function outside this package receives it: a new array of floats or strings."""
+def as_array(value: object) -> Any:
+    """Return a column as a function outside this package receives it: a new array of floats or strings."""
     if isinstance(value, Labels) and value.levels.dtype.kind == "O":
-        return value.spread(value.levels, None)
+        return value.by_row(value.levels, None)
     return value.floats() if isinstance(value, Column) else value
 
 
 def on_arrays(function: Callable[..., Any], convert: Callable[[Any], Any] = as_array) -> Callable[..., Any]:
+    """Wrap `function`, so that each of its arguments goes through `convert`."""
     return lambda *args, **options: function(
         *map(convert, args), **{k: convert(v) for k, v in options.items()}
     )
@@ -54,20 +56,20 @@ class Treatment(NamedTuple):
     reference: object = None
 
 
-def _learn_scale(sample: Sample, center: Any = True, scale: Any = True, ddof: float = 1) -> State:
+def _learn_scale(sample: Sample, center: Any = True, scale: Any = True, ddof: float = 1) -> Learnt:
     origin = sample.mean if center is True else float(center)
-    unit = sample.spread(ddof, origin) if scale is True else float(scale or 1)
+    unit = sample.deviation(ddof, origin) if scale is True else float(scale or 1)
     if scale is True and sample.low == sample.high and center is True:
         raise ValueError("its argument is constant")
     return {"center": origin, "scale": unit}
 
 
-def _scaler(learn: Callable[..., State]) -> Stateful:
+def _scaler(learn: Callable[..., Learnt]) -> Stateful:
     return Stateful(learn, lambda x, state, *_, **__: (x - state["center"]) / state["scale"])
 
 
 def _statistic(compute: Callable[..., Any]) -> Stateful:
-    """Remembered, or `I(x - mean(x))` would be centred anew on each table that it predicts."""
+    """Make a statistic that is remembered, or `I(x - mean(x))` would be centred anew in predictions."""
     return Stateful(
         lambda *args, **options: {"value": np.asarray(compute(*args, **options)).tolist()},
         lambda x, state, *_, **__: np.asarray(state["value"]),
@@ -81,13 +83,13 @@ STATISTICS = {
     "sum": _statistic(lambda sample: sample.mean * sample.count),
     "median": _statistic(lambda sample: np.median(sample.values)),
     "quantile": _statistic(lambda sample, q: np.quantile(sample.values, q)),
-    "std": _statistic(lambda sample, ddof=1: sample.spread(ddof)),
-    "var": _statistic(lambda sample, ddof=1: sample.spread(ddof) ** 2),
+    "std": _statistic(lambda sample, ddof=1: sample.deviation(ddof)),
+    "var": _statistic(lambda sample, ddof=1: sample.deviation(ddof) ** 2),
 }
 NUMPY_STATISTICS = {
     **STATISTICS,
-    "std": _statistic(lambda sample, ddof=0: sample.spread(ddof)),
-    "var": _statistic(lambda sample, ddof=0: sample.spread(ddof) ** 2),
+    "std": _statistic(lambda sample, ddof=0: sample.deviation(ddof)),
+    "var": _statistic(lambda sample, ddof=0: sample.deviation(ddof) ** 2),
     "percentile": _statistic(lambda sample, q: np.percentile(sample.values, q)),
 }
 UFUNCS = {name: on_arrays(f, as_floats) for name, f in vars(np).items() if isinstance(f, np.ufunc)}

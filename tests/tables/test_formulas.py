@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxlm.tables import Encoder, read_frame
-from jaxlm.tables.terms import expand
+from jaxlm.tables.syntax import expand
 
 AS_FORMULAIC = """
 1; x; 0 + x; x - 1; -1 + a; x + a + z; 0 + a + b; a:b; 0 + a:b; a*b; b*a*g; a + a:b; b:a + a; a:b:g; a/b/g
