@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlm.designs.base import Linear
 from jaxlm.numerics import conditioning
-from jaxlm.numerics.arrays import Array, namespace
+from jaxlm.numerics.arrays import Array, namespace, unfused
 from jaxlm.numerics.batches import apply
 from jaxlm.numerics.conditioning import Basis, Roles
 
@@ -38,7 +38,7 @@ class Dense(Linear):
         if namespace(weights) is np:
             return (self.columns * weights[..., None]).mT @ self.columns
         if self.width >= 32:  # from here XLA's faster product repays a transposed copy
-            return jax.lax.optimization_barrier(self.columns.mT * weights[:, None]) @ self.columns
+            return unfused(self.columns.mT * weights[:, None]) @ self.columns
         return jnp.einsum("...ni,...nj->...ij", self.columns * weights[..., None], self.columns)
 
     def matrix(self, length: int) -> Array:
@@ -92,7 +92,7 @@ class Paired(Dense):
     def gram(self, weights: Array) -> Array:
         i, j = np.indices((self.width, self.width))
         high, low = np.maximum(i, j), np.minimum(i, j)
-        return (weights @ self.pairs[0]).T[high * (high + 1) // 2 + low].T
+        return unfused(weights @ self.pairs[0]).T[high * (high + 1) // 2 + low].T
 
 
 @jax.tree_util.register_dataclass

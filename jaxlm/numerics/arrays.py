@@ -20,6 +20,11 @@ def namespace(*arrays: object) -> ModuleType:
     return np
 
 
+def unfused(array: Array) -> Array:
+    """Return `array`, so that XLA does not fold a transpose into a matrix product and take a slower library."""
+    return array if isinstance(array, np.ndarray) else jax.lax.optimization_barrier(array)
+
+
 def repeat_while(unfinished: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree) -> Tree:
     """Apply `step` to `state` for as long as it is `unfinished`."""
     if namespace(*jax.tree.leaves(state)) is jnp:

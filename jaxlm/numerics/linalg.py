@@ -16,6 +16,8 @@ from jaxlm.numerics.arrays import Array, namespace
 
 _WIDEST_ELIMINATED = 24  # columns; the work grows as their cube
 _WIDEST_UNROLLED = 12
+_FEWEST_ELIMINATED = 8  # problems, on the host
+_LEAST_ROOT = 2**-25  # of a pivot beside a diagonal of 1; below it, one is only rounding
 
 
 def diagonal(matrix: Array) -> Array:
@@ -56,8 +58,7 @@ def restrict(matrix: Array, free: Array | None) -> Array:
 def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
     """Return matrix⁻¹ · right, and the pivots. The solution means nothing unless they are all positive."""
     if namespace(matrix, right) is np:
-        solution, pivots = _solve_on_host(matrix, right[:, None])
-        return solution[:, 0], pivots
+        return _solve_along_batch(matrix, right) if _goes_along_batch(matrix) else _solve_by_library(matrix, right)
     if _is_small(matrix):
         inverted, pivots = _invert_traced(matrix)
         return times(inverted, right), pivots
@@ -67,61 +68,111 @@ def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
 def inverse(matrix: Array, free: Array | None = None) -> Array:
     """Return the inverse of the `free` block, with zeros around it."""
     xp, block = namespace(matrix, free), restrict(matrix, free)
-    inverted = _inverse(block) if xp is jnp else _checked(*_solve_on_host(block, identity_like(block)))
-    return (
-        inverted if free is None or block is matrix else xp.where(free[:, None] & free[None, :], inverted, 0)
-    )
+    inverted = _inverse(block) if xp is jnp else _squared(inverse_root(block)[0])
+    return inverted if free is None or block is matrix else xp.where(free[:, None] & free[None, :], inverted, 0)
 
 
 def inverse_root(matrix: Array) -> tuple[Array, Array]:
     """Return the lower-triangular R with RᵀR = matrix⁻¹, and the pivots. Neither has a derivative."""
     if namespace(matrix) is jnp:
         return _one_by_one(_root_one, jax.lax.stop_gradient(matrix))
-    reduced, pivots = _eliminate(matrix, identity_like(matrix))
-    return reduced[:, len(matrix) :] * np.sqrt(pivots)[:, None], pivots
+    return _root_along_batch(matrix) if _goes_along_batch(matrix) else _root_by_library(matrix)
 
 
-def _problems(*arrays: Array) -> int:
-    return next((a.shape[-1] for a in arrays if a.shape[-1] != 1), 1)
+# On the host.
+
+
+def _goes_along_batch(matrix: Array) -> bool:
+    return len(matrix) <= _WIDEST_ELIMINATED and matrix.shape[-1] >= _FEWEST_ELIMINATED
+
+
+def _factor(matrix: Array, right: Array | None = None) -> np.ndarray:
+    """Return Cholesky's upper factor U, and beside it U⁻ᵀ · right. What is below its diagonal is never set."""
+    width = len(matrix)
+    rows = np.empty((width, width + (right is not None), matrix.shape[-1]))
+    for k in range(width):
+        row = rows[k, k:]
+        row[: width - k] = matrix[k, k:]
+        if right is not None:
+            row[-1] = right[k]
+        if k:
+            row -= np.einsum("ib,ijb->jb", rows[:k, k], rows[:k, k:])
+        row *= 1 / np.sqrt(row[0])
+    return rows
+
+
+def _solve_along_batch(matrix: Array, right: Array) -> tuple[np.ndarray, np.ndarray]:
+    rows, width = _factor(matrix, right), len(matrix)
+    solution, roots = rows[:, width].copy(), diagonal(rows)
+    for k in reversed(range(width)):
+        solution[k] -= dot(rows[k, k + 1 : width], solution[k + 1 :])
+        solution[k] /= roots[k]
+    return solution, roots * roots  # type: ignore[return-value]
+
+
+def _root_along_batch(matrix: Array) -> tuple[np.ndarray, np.ndarray]:
+    upper, root = _factor(matrix), np.zeros(matrix.shape)
+    for k in range(len(matrix)):
+        root[k, k] = 1 / upper[k, k]
+        root[k, :k] = np.einsum("ib,ijb->jb", upper[:k, k], root[:k, :k]) * -root[k, k]
+    return root, np.square(diagonal(upper))
+
+
+def _squared(root: Array) -> np.ndarray:
+    """Return RᵀR of a lower-triangular R, which is all NaN if any of R is."""
+    if not _goes_along_batch(root):
+        each = np.ascontiguousarray(root.T)
+        return (each @ each.mT).T
+    product = np.empty(root.shape)
+    for k in range(len(root)):
+        product[k, : k + 1] = product[: k + 1, k] = np.einsum("ib,ijb->jb", root[k:, k], root[k:, : k + 1])
+    return product
+
+
+def _cholesky_each(matrices: np.ndarray) -> np.ndarray:
+    """Return the lower factors of `(problems, p, p)`. NumPy raises for all if one fails, so halve until it does not."""
+    try:
+        return np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        if len(matrices) == 1:
+            return np.full(matrices.shape, np.nan)
+        return np.concatenate([_cholesky_each(half) for half in np.array_split(matrices, 2)])
+
+
+def _unit_factors(matrix: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the matrices `(problems, p, p)` with ones on their diagonals, their factors, and the scales.
+
+    NumPy has no triangular solver, and the pivoting of its general one would depend on the columns' units.
+    """
+    scale = 1 / np.sqrt(matrix.diagonal())
+    unit = matrix.T * scale[:, None] * scale[..., None]
+    return unit, _cholesky_each(unit), scale
+
+
+def _sound(matrices: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Return `matrices`, with the identity for those whose factor shows no definite pivots."""
+    definite = (factors.diagonal(0, 1, 2) > _LEAST_ROOT).all(axis=1)
+    return matrices if definite.all() else np.where(definite[:, None, None], matrices, np.eye(matrices.shape[1]))
+
+
+def _solve_by_library(matrix: Array, right: Array) -> tuple[np.ndarray, np.ndarray]:
+    unit, factors, scale = _unit_factors(matrix)
+    solution = np.linalg.solve(_sound(unit, factors), (right.T * scale)[..., None])[..., 0]
+    return (solution * scale).T, np.square(factors.diagonal(0, 1, 2) / scale).T
+
+
+def _root_by_library(matrix: Array) -> tuple[np.ndarray, np.ndarray]:
+    _, factors, scale = _unit_factors(matrix)
+    roots = factors.diagonal(0, 1, 2)
+    known = np.where((roots > _LEAST_ROOT).all(axis=1, keepdims=True), scale, np.nan)
+    return (np.linalg.inv(_sound(factors, factors).mT) * known[..., None]).T, np.square(roots / scale).T
+
+
+# Traced.
 
 
 def _checked(inverted: Array, pivots: Array) -> Array:
-    return inverted * namespace(pivots).where((pivots > 0).all(axis=0), 1, np.nan).astype(inverted.dtype)
-
-
-def _eliminate(matrix: Array, right: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Reduce `[matrix, right]` until its first block is upper triangular, with ones for its pivots."""
-    width = len(matrix)
-    rows = np.empty((width, width + right.shape[1], _problems(matrix, right)))
-    rows[:, :width], rows[:, width:] = matrix, right
-    for k in range(width):
-        row = rows[k, k + 1 :]
-        row /= rows[k, k]
-        rows[k + 1 :, k + 1 :] -= rows[k + 1 :, k, None] * row
-    return rows, rows.diagonal().T.copy()
-
-
-def _solve_on_host(matrix: Array, right: Array) -> tuple[np.ndarray, np.ndarray]:
-    """As `solve`, for several right sides `(p, sides, problems)`."""
-    width = len(matrix)
-    if width <= _WIDEST_ELIMINATED:
-        rows, pivots = _eliminate(matrix, right)
-        solution = rows[:, width:]
-        for k in range(width - 1, 0, -1):
-            solution[:k] -= rows[:k, k, None] * solution[k]
-        return solution, pivots
-    from scipy.linalg.lapack import dposv
-
-    count = _problems(matrix, right)
-    solutions, pivots = np.full((count, *right.shape[1::-1]), np.nan), np.full((count, width), np.nan)
-    matrices, sides = (
-        np.broadcast_to(np.ascontiguousarray(a.T), (count, *a.shape[1::-1])) for a in (matrix, right)
-    )
-    for i in range(count):
-        factor, solution, failed = dposv(matrices[i].T, sides[i].T, lower=True)
-        if not failed:
-            solutions[i], pivots[i] = solution.T, factor.diagonal()
-    return solutions.T, pivots.T**2
+    return jnp.where((pivots > 0).all(axis=0), inverted, np.nan)
 
 
 def _is_small(matrix: Array) -> bool:
@@ -179,7 +230,7 @@ def _one_by_one(routine: Callable[..., tuple[Array, Array]], *operands: Array) -
     On a CPU jaxlib would wait for its thread pool from inside that pool, which deadlocks when calls run side
     by side. So there the problems take turns.
     """
-    count = _problems(*operands)
+    count = max(a.shape[-1] for a in operands)
     routine = jax.custom_batching.sequential_vmap(routine) if jax.default_backend() == "cpu" else routine
     return jax.vmap(routine, -1, -1)(*(jnp.broadcast_to(a, (*a.shape[:-1], count)) for a in operands))
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxlm.numerics.arrays import Array, namespace
 
 
@@ -36,7 +38,12 @@ class Rows(NamedTuple):
 
     def counted(self, rows: Array | float) -> Array:
         """Return each row's value times its count, and 0 where it is left out, whatever it holds."""
+        if type(rows) is np.ndarray and rows.shape[1] == self.count.shape[1] and self._once_each():
+            return rows
         return namespace(self.count, rows).where(self.usable, self.count * rows, 0)
+
+    def _once_each(self) -> bool:
+        return isinstance(self.count, np.ndarray) and len(self.count) == 1 and not np.count_nonzero(self.count != 1)
 
     def total(self, rows: Array | float) -> Array:
         return self.counted(rows).sum(axis=1)

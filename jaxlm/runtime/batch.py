@@ -273,5 +273,5 @@ class Batch(Generic[Model]):
             max(lanes, min(piece, 16)),
             min(piece, max(lanes, 16), 128 if not self._on_accelerator else lanes),
         )
-        on_host = max(piece, 8 * sizes.CPU.piece // working)
+        on_host = max(piece, 4 * sizes.CPU.piece // working)
         return Layout(length, lanes, piece, on_host, (True, True) if compiled else self._compiles, table.kept)

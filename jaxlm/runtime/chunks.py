@@ -127,7 +127,7 @@ class Chunk:
         return compiler.run(call, self._on_device(part), arguments, tiles, layout.lanes, layout.piece, device)
 
     def _on_host(self, part: Part) -> Objective:
-        if self.layout.compiles[True]:  # one copy serves both
+        if self.layout.compiles[True] and part.real is not None:  # one copy of a group's rows serves both
             return self._kept(part, "padded", self._padded)
         return self._kept(part, "plain", lambda part: self._prepared(part, _widened))
 

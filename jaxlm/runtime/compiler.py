@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlm.numerics.arrays import Array, Tree
+from jaxlm.numerics.arrays import Array, Tree, unfused
 from jaxlm.numerics.mapping import over_problems
 from jaxlm.numerics.steps import NeedsCompiling
 from jaxlm.runtime import sizes
@@ -24,7 +24,6 @@ _ALIGNMENT = 64  # bytes; XLA reads a host buffer in place only if it is aligned
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_backend_optimization_level": 1,  # above it nothing runs faster
-    "xla_cpu_use_fusion_emitters": False,  # which take 40% longer to compile
     # Chunks run side by side, so XLA's own threads would only get in each other's way.
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
@@ -199,7 +198,7 @@ class _Program:
             data = data.map_numbers(lambda leaf: leaf.astype(float))
         results = self._call(data, *arguments)
         self._results = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), results)
-        flat = [a.T.reshape(-1, len(a)).astype(float) for a in jax.tree.leaves(results)]
+        flat = [unfused(a).T.reshape(-1, len(a)).astype(float) for a in jax.tree.leaves(results)]
         return jnp.concatenate([jnp.broadcast_to(a, (len(a), self._piece)) for a in flat])
 
 

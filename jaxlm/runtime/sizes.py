@@ -20,7 +20,7 @@ class Sizes(NamedTuple):
     kept: int  # the copies of blocks that a chunk keeps from one pass to the next
 
 
-CPU = Sizes(chunk=2**21, lanes=2**11, piece=2**15, block=2**19, kept=2**26)
+CPU = Sizes(chunk=2**21, lanes=2**11, piece=2**16, block=2**19, kept=2**26)
 # Compiling repays itself from about so much work, and so many rows besides, since it grows with a row's work.
 COMPILED_WORK, COMPILED_ROWS, ALWAYS_COMPILED = 2**22, 2**16, 2**26
 ONE_PASS = 32  # how much more work it takes for a function that runs only once

@@ -6,11 +6,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import TypeVar
 
 import jax
 import numpy as np
+import threadpoolctl
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,6 +34,9 @@ def precise() -> Iterator[None]:
             if setting.value != value:
                 scopes.enter_context(setting(value))
         yield
+
+
+EXTRA = 0
 
 
 def cores() -> int:
@@ -60,6 +64,32 @@ def meanwhile(function: Callable[[], Result]) -> Callable[[], Result]:
     return function if _in_pool() else _pool(cores()).submit(function).result
 
 
+class _SerialBlas:
+    """Keeps NumPy's matrix products on their own threads while ours run, since more would only spin."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @cached_property
+    def _libraries(self) -> threadpoolctl.ThreadpoolController:
+        return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+    def enter(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = self._libraries.limit(limits=1)
+            self._users += 1
+
+    def leave(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+_SERIAL_BLAS = _SerialBlas()
+
+
 def in_parallel(
     function: Callable[[Item], Result], items: Iterable[Item], devices: int = 1
 ) -> Iterator[Result]:
@@ -67,13 +97,14 @@ def in_parallel(
     if _in_pool() or (isinstance(items, list) and len(items) == 1):
         yield from map(function, items)
         return
-    count, device = max(cores(), 2 * devices), jax.default_device.value
+    count, device = max(cores() + EXTRA, 2 * devices), jax.default_device.value
 
     def scoped(item: Item) -> Result:
         with precise(), jax.default_device(device):
             return function(item)
 
     pending: deque[Future[Result]] = deque()
+    _SERIAL_BLAS.enter()
     try:
         for item in items:
             pending.append(_pool(count).submit(scoped, item))
@@ -82,6 +113,7 @@ def in_parallel(
         while pending:
             yield pending.popleft().result()
     finally:
+        _SERIAL_BLAS.leave()
         for future in pending:
             future.cancel()
 

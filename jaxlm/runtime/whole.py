@@ -61,7 +61,7 @@ def in_chunks(function: Callable[..., Tree], model: Regression, *arguments: Any)
     """Return `function(model, *arguments)` of batched trees, as many problems at a time as suit the device."""
     size = max(len(leaf) for leaf in jax.tree.leaves((model, arguments)))
     device = default_device()
-    budget = 8 * sizes.CPU.piece if device.platform == "cpu" else sizes.of_accelerator(device).chunk
+    budget = 4 * sizes.CPU.piece if device.platform == "cpu" else sizes.of_accelerator(device).chunk
     entries = model.length * (4 + sizes.row_entries(model, own=True)) + 3 * model.width**2
     lanes = max(sizes.power_of_two(budget // entries), 16 if entries < 2**17 else 2)
     if (count := -(-size // lanes)) == 1:
