@@ -35,6 +35,11 @@ class Dense(Linear):
     def gram(self, weights: Array) -> Array:
         if self.width == 1:  # as one sum of three factors, XLA takes ten times as long
             return self.score(weights * self.columns[..., 0])[..., None]
+        if (
+            namespace(weights) is np and self.width >= 24 and weights.min(initial=0) >= 0
+        ):  # a square takes half the work
+            rooted = self.columns * np.sqrt(weights)[..., None]
+            return rooted.mT @ rooted
         if namespace(weights) is np:
             return (self.columns * weights[..., None]).mT @ self.columns
         if self.width >= 32:  # from here XLA's faster product repays a transposed copy

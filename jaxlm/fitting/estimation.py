@@ -13,7 +13,7 @@ from jaxlm.numerics.conditioning import WELL_CONDITIONED, Basis, Roles
 from jaxlm.objectives import Regression
 from jaxlm.runtime.progress import Progress
 from jaxlm.runtime.streams import Stream
-from jaxlm.runtime.threads import refuse_if_forked
+from jaxlm.runtime.threads import in_parallel, refuse_if_forked
 from jaxlm.solvers import Outcome
 
 _CAREFUL_ENTRIES = 2**21  # of the dense designs that the careful route holds at once
@@ -42,10 +42,17 @@ def _estimate_linear(task: Task) -> Estimates:
     if not suspects.size:
         return estimates
     collector, basis = Collector(estimates, batch.size), basis or Basis.unchanged(model.width)
-    for index, part in batch.select(suspects).on_host(_CAREFUL_ENTRIES if model.designs[0].is_dense else 1):
-        index = suspects[index]
-        case = careful.Case.of(task, part, index, basis)
-        collector.replace(index, careful.settle(case, take(outcome, index), basis, refines))
+
+    def settle(some: tuple[np.ndarray, Regression]) -> tuple[np.ndarray, Estimates]:
+        index = suspects[some[0]]
+        return index, careful.settle(
+            careful.Case.of(task, some[1], index, basis), take(outcome, index), basis, refines
+        )
+
+    for index, settled in in_parallel(
+        settle, batch.select(suspects).on_host(_CAREFUL_ENTRIES if model.designs[0].is_dense else 1)
+    ):
+        collector.replace(index, settled)
     return collector.estimates()
 
 

@@ -60,10 +60,7 @@ class Climber:
     def start(self) -> Array:
         given = self._own(self.run.start)
         given = namespace(given).broadcast_to(given, (self.chunk.size, self.model.width))
-        point = starts.completed(
-            self.model, self.chunk.total, lambda at: self.evaluate(at.T).value, given, self.box
-        )
-        return point.T.copy()
+        return starts.completed(self.model, self.chunk.total, given, self.box).T.copy()
 
     def state(self) -> State:
         state, (steps, radius) = newton.init(self.start()), self._own((self.run.steps, self.run.radius))

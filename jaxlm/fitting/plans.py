@@ -5,6 +5,7 @@ The plans are written for either driver of the loop: the one on the host, and th
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -64,7 +65,7 @@ def _is_unconstrained(start: Array, box: Box) -> bool:
 def _least_squares(climber: Climber) -> Outcome:
     box = climber.box
     start = np.broadcast_to(box.clip(np.zeros_like(box.lower)), (climber.chunk.size, climber.model.width))
-    return newton.least_squares(climber.evaluate, start.T, ~box.held.T)
+    return newton.least_squares(partial(climber.chunk.total, Regression.squares), start, ~box.held)
 
 
 def _curve(batch: Batch, run: Run, drive: Drive) -> Outcome:
@@ -76,7 +77,7 @@ def _curve(batch: Batch, run: Run, drive: Drive) -> Outcome:
 
 
 def _from_common_columns(batch: Batch, run: Run) -> Run:
-    """Where only the last columns differ between problems, as in a screen, start from the fit of the others."""
+    """Where only the last columns differ between problems, as in a screen, take a step from the fit of the others."""
     model = batch.objective
     if not isinstance(model, Regression) or len(model.designs) > 1 or batch.size == 1:
         return run
@@ -89,9 +90,20 @@ def _from_common_columns(batch: Batch, run: Run) -> Run:
         return run
     box = Box(*(bound[:, :width] for bound in run.box))
     null = maximize(Batch(common, 1), run.start[:, :width], box, run.rules.rough(1e-2, 20))
-    return (
-        run._replace(start=np.pad(null.coef, ((0, 0), (0, model.width - width)))) if null.converged else run
-    )
+    if not null.converged:
+        return run
+    score, information = batch.sum(_at_common_fit, null.coef)
+    free = ~run.box.held.T
+    step, pivots = linalg.solve(linalg.restrict(information.T, free), score.T * free)
+    step = np.where((pivots > 1e-8 * linalg.diagonal(information.T) * free).all(axis=0), step, 0)
+    return run._replace(start=np.pad(null.coef, ((0, 0), (0, model.width - width))) + step.T)
+
+
+def _at_common_fit(model: Regression, coef: Array) -> tuple[Array, Array]:
+    """Return the score and the information there, for which the problems share every row's derivatives."""
+    (design,), counted = model.linear_designs, model.rows.counted
+    _, (slope,), curvatures = model.row_terms(replace(model, designs=(design.common(),)).predictors(coef))
+    return design.score(counted(slope)), design.gram(counted(curvatures[0, 0]))
 
 
 def _from_sample(batch: Batch, run: Run, drive: Drive) -> Run:

@@ -3,7 +3,6 @@
 Everything here is a sum over rows, so a start is found in the same way wherever the rows are.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -36,13 +35,8 @@ class _Equations(NamedTuple):
         return side if self.offset is None else side - self.offset  # type: ignore[operator, return-value]
 
 
-def completed(
-    model: Objective, total: Total, value: Callable[[Array], Array], given: Array, box: Box
-) -> Array:
-    """Return a start `(problems, p)` that keeps the entries of `given` that are not NaN.
-
-    `value` gives the objective at a point, by which the best of several guesses is chosen.
-    """
+def completed(model: Objective, total: Total, given: Array, box: Box) -> Array:
+    """Return a start `(problems, p)` that keeps the entries of `given` that are not NaN."""
     xp = namespace(given)
     missing = xp.isnan(given)
     base, free = box.clip(xp.where(missing, 0, given)), missing & ~box.held
@@ -60,7 +54,7 @@ def completed(
             return candidates[0]
         coef, top = candidates[0][0], -np.inf
         for other, known in candidates:
-            height = value(other) if known is None else known
+            height = total(Regression.value, other) if known is None else known
             better = xp.isfinite(height) & (height > top)
             coef, top = xp.where(better[:, None], other, coef), xp.where(better, height, top)
         return coef, top  # type: ignore[return-value]

@@ -86,9 +86,11 @@ def read_regression(inputs: Inputs, options: Options) -> Problem:
         batch, whitening = whitened(batch, error_cov)
     design_rows = None
     if size > 1 or groups:
-        design_rows = shared_rows(model) & (
-            any_present(y.array if isinstance(y := model.rows.y, Selection) else y) if model.gaps else True
-        )
+        design_rows = (
+            shared_rows(model)
+            if model.gaps or model.rows.count.shape[0] > 1
+            else np.asarray(model.rows.usable)
+        ) & (any_present(y.array if isinstance(y := model.rows.y, Selection) else y) if model.gaps else True)
     elif invalid is None and not model.guarded().rows.count.any():
         raise ValueError("No row is left to fit: each has a missing value or a weight of 0.")
 

@@ -57,8 +57,15 @@ def restrict(matrix: Array, free: Array | None) -> Array:
 
 def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
     """Return matrix⁻¹ · right, and the pivots. The solution means nothing unless they are all positive."""
+    if namespace(matrix, right) is np and matrix.shape[-1] < right.shape[-1]:  # all problems share the matrix
+        root, pivots = inverse_root(matrix)
+        return root[..., 0].T @ (root[..., 0] @ right), pivots
     if namespace(matrix, right) is np:
-        return _solve_along_batch(matrix, right) if _goes_along_batch(matrix) else _solve_by_library(matrix, right)
+        return (
+            _solve_along_batch(matrix, right)
+            if _goes_along_batch(matrix)
+            else _solve_by_library(matrix, right)
+        )
     if _is_small(matrix):
         inverted, pivots = _invert_traced(matrix)
         return times(inverted, right), pivots
@@ -69,7 +76,9 @@ def inverse(matrix: Array, free: Array | None = None) -> Array:
     """Return the inverse of the `free` block, with zeros around it."""
     xp, block = namespace(matrix, free), restrict(matrix, free)
     inverted = _inverse(block) if xp is jnp else _squared(inverse_root(block)[0])
-    return inverted if free is None or block is matrix else xp.where(free[:, None] & free[None, :], inverted, 0)
+    return (
+        inverted if free is None or block is matrix else xp.where(free[:, None] & free[None, :], inverted, 0)
+    )
 
 
 def inverse_root(matrix: Array) -> tuple[Array, Array]:
@@ -152,7 +161,9 @@ def _unit_factors(matrix: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _sound(matrices: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Return `matrices`, with the identity for those whose factor shows no definite pivots."""
     definite = (factors.diagonal(0, 1, 2) > _LEAST_ROOT).all(axis=1)
-    return matrices if definite.all() else np.where(definite[:, None, None], matrices, np.eye(matrices.shape[1]))
+    return (
+        matrices if definite.all() else np.where(definite[:, None, None], matrices, np.eye(matrices.shape[1]))
+    )
 
 
 def _solve_by_library(matrix: Array, right: Array) -> tuple[np.ndarray, np.ndarray]:

@@ -144,6 +144,22 @@ class Regression(Objective):
         lower[0][0] = lower[0][0] if bend is None else lower[0][0] - bend
         return blocked(lower)
 
+    def squares(self, coef: Array, information: bool) -> tuple[Array, Array, Array | None, Array]:
+        """Return for least squares the sum of squares, the score, any `information`, and the number of rows.
+
+        These are `evaluate`'s, in a third of its passes over the rows.
+        """
+        rows, (design,), xp = self.rows, self.linear_designs, namespace(coef)
+        residuals = rows.y - self.predictors(coef)[0]
+        weighted = rows.counted(residuals if rows.weights is None else rows.weights * residuals)
+        gram = (
+            design.gram(rows.counted(1.0 if rows.weights is None else rows.weights)) if information else None
+        )
+        return xp.vecdot(weighted, residuals), design.score(weighted), gram, rows.count.sum(axis=1)
+
+    def value(self, coef: Array) -> Array:
+        return self.rows.total(self.per_row(Likelihood.kernel, self.predictors(coef)))
+
     def total_weight(self) -> Array:
         return (
             self.rows.count.sum(axis=1) if self.rows.weights is None else self.rows.total(self.rows.weights)
@@ -173,8 +189,7 @@ class Regression(Objective):
         return replace(self, designs=designs, penalty=self.penalty and self.penalty.rotated(transform))
 
     def for_batch(self) -> Self:
-        shapes = jax.tree.leaves((self.designs, self.rows.count, self.rows.weights))
-        if self.least_squares and not self.gaps and all(leaf.shape[0] == 1 for leaf in shapes):
+        if self.least_squares and all(a is None or len(a) == 1 for a in (self.rows.count, self.rows.weights)):
             return self  # one information matrix serves all
         return replace(self, designs=tuple(design.for_batch() for design in self.designs))
 
@@ -219,7 +234,4 @@ def _row_terms(
                 value += barrier * jnp.log(jnp.where(barrier > 0, side * (at[0] - edge), 1))
         return value
 
-    value, slopes, curvatures = derivatives(kernel, etas)
-    if likelihood.least_squares:  # taken where no response enters, so that a batch can share it
-        curvatures = likelihood.curvatures({**values, "y": 0.0}, [jnp.zeros_like(value)])
-    return value, slopes, curvatures
+    return derivatives(kernel, etas)

@@ -43,7 +43,11 @@ class Rows(NamedTuple):
         return namespace(self.count, rows).where(self.usable, self.count * rows, 0)
 
     def _once_each(self) -> bool:
-        return isinstance(self.count, np.ndarray) and len(self.count) == 1 and not np.count_nonzero(self.count != 1)
+        return (
+            isinstance(self.count, np.ndarray)
+            and len(self.count) == 1
+            and not np.count_nonzero(self.count != 1)
+        )
 
     def total(self, rows: Array | float) -> Array:
         return self.counted(rows).sum(axis=1)

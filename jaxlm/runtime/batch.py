@@ -1,6 +1,5 @@
 """A batch of problems as the host holds it, and the ways to run a function on all of them."""
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,12 +12,12 @@ from jaxlm.numerics.arrays import Tree
 from jaxlm.numerics.batches import Selection, as_slice, repeated_for, select, take, to_host
 from jaxlm.objectives import Objective
 from jaxlm.runtime import sizes
-from jaxlm.runtime.chunks import Chunk, Layout, Part
+from jaxlm.runtime.chunks import Chunk, Part
 from jaxlm.runtime.compiler import Call
 from jaxlm.runtime.devices import default_device
 from jaxlm.runtime.groups import Segments
 from jaxlm.runtime.progress import tracked
-from jaxlm.runtime.sizes import FEW, bucket, power_of_two
+from jaxlm.runtime.sizes import Layout, bucket
 from jaxlm.runtime.threads import cores, in_parallel
 
 Model = TypeVar("Model", bound=Objective, covariant=True)
@@ -82,8 +81,10 @@ class Batch(Generic[Model]):
         self, function: Callable[..., Any], *arguments: Any, compiled: bool = False, **options: Any
     ) -> Any:
         """Return for each problem a result that needs all its rows at once. If `compiled`, it needs JAX."""
-        layouts = [(index, self._laid_out(length, compiled)) for index, length in self._by_length()]
-        chunks = [chunk for index, layout in layouts for chunk in self._chunks(index, layout)]
+        whole = [self._chunks(index, self._laid_out(length)) for index, length in self._by_length()]
+        chunks = [
+            replace(chunk, compiles=(True, True)) if compiled else chunk for some in whole for chunk in some
+        ]
         return self._gathered(chunks, function, arguments, options)
 
     def rows(self, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
@@ -162,29 +163,44 @@ class Batch(Generic[Model]):
         return [(np.flatnonzero(lengths == length), int(length)) for length in np.unique(lengths)]
 
     def _chunks(self, index: np.ndarray, layout: Layout) -> list[Chunk]:
-        tiles = self.groups.tiles(index, layout.length) if self.groups else np.ones(len(index), int)
-        ends, most, chunks, first = np.cumsum(tiles), self._most_tiles(layout, int(tiles.sum())), [], 0
-        while first < len(index) or not chunks:
-            last = max(first + 1, int(np.searchsorted(ends, most + (first and ends[first - 1]), "right")))
-            some, first = index[first:last], last
-            chunks.append(Chunk(some, self.objective, layout, self._parts(some, layout.length, layout.lanes)))
+        edges = self._edges(
+            self.groups.tiles(index, layout.length) if self.groups else np.ones(len(index), int), layout
+        )
+        chunks = [
+            Chunk(
+                some,
+                self.objective,
+                layout,
+                self._parts(some, layout.length, layout.lanes),
+                self._compiles,
+                self._sizes.kept,
+            )
+            for some in (np.split(index, edges) if edges else [index])
+        ]
         devices = self.devices or ((default_device(),) if self._on_accelerator else (None,))
         for turn, part in enumerate(part for chunk in chunks for part in chunk.parts):
             part.device = devices[turn % len(devices)]
         return chunks
 
-    def _most_tiles(self, layout: Layout, tiles: int) -> int:
-        """Return how many tiles a chunk gets, so that every core or device has an equal share of a long job."""
-        is_long = tiles * self.objective.work * layout.length / self.length > sizes.COMPILED_WORK / 4
-        ways = (
-            len(self.devices)
-            if len(self.devices) > 1
-            else cores()
-            if is_long and not self._on_accelerator
-            else 1
-        )
-        count = -(-tiles // layout.lanes)
-        return max(1, -(-tiles // (ways * -(-max(count, 1) // ways))))
+    def _edges(self, tiles: np.ndarray, layout: Layout) -> list[int]:
+        """Return where to split problems with so many tiles each, so that all cores or devices get equal shares."""
+        ends, total, ways = np.cumsum(tiles), int(tiles.sum()), max(len(self.devices), 1)
+        if (
+            ways == 1
+            and not self._on_accelerator
+            and total * layout.length * self.objective.work > sizes.THREADED * self.length
+        ):
+            ways = cores()
+        count = ways * -(-total // (ways * layout.lanes))
+        most, edges = -(-total // max(count, 1)), [0]
+        while edges[-1] < len(tiles):
+            done = ends[edges[-1] - 1] if edges[-1] else 0
+            # The last problem may overshoot the share, as long as it fits in the lanes.
+            last = min(
+                np.searchsorted(ends, done + most) + 1, np.searchsorted(ends, done + layout.lanes, "right")
+            )
+            edges.append(max(int(last), edges[-1] + 1))
+        return edges[1:-1]
 
     def _parts(self, index: np.ndarray, length: int, lanes: int) -> list[Part]:
         owners = np.arange(len(index))
@@ -210,68 +226,41 @@ class Batch(Generic[Model]):
         if not all(isinstance(array, np.ndarray) for array in arrays):
             return True, True
         problems = (self.groups.sizes.sum() / self.length if self.groups else self.size) / self.share
-        repays = partial(sizes.repays_compiling, self.objective, problems)
-        if len(self.devices) <= 1 and not repays(repeated=True, on_cpu=False):  # no device need even be found
-            return False, False
-        on_cpu = (self.devices or (default_device(),))[0].platform == "cpu"
-        return repays(False, on_cpu), len(self.devices) > 1 or repays(True, on_cpu)
+        repays = partial(sizes.repays_compiling, self.objective, problems, bool(self.groups))
+        if len(self.devices) <= 1 and problems * self.objective.work < min(
+            sizes.COMPILED_WORK, sizes.ALWAYS_COMPILED
+        ):
+            return False, False  # no device need even be found
+        if self._device.platform != "cpu":
+            return True, True
+        return repays(repeated=False), len(self.devices) > 1 or repays(repeated=True)
+
+    @property
+    def _device(self) -> jax.Device:
+        return self.devices[0] if self.devices else default_device()
 
     @property
     def _on_accelerator(self) -> bool:
-        return self._compiles[True] and (self.devices or (default_device(),))[0].platform != "cpu"
+        return self._compiles[True] and self._device.platform != "cpu"
 
     @property
     def _sizes(self) -> sizes.Sizes:
-        return (
-            sizes.of_accelerator((self.devices or (default_device(),))[0])
-            if self._on_accelerator
-            else sizes.CPU
-        )
+        return sizes.of_accelerator(self._device) if self._on_accelerator else sizes.CPU
 
     @cached_property
     def _layout(self) -> Layout:
         model, length = self.objective, self.length
-        if self.groups:  # short tiles waste less on padding, and long ones on their results
-            length = bucket(
-                max(int(self.groups.sizes.mean() if self.size else 0) // 4, 4 * model.width, 8), 1
-            )
-        if model.is_linear:
-            block = bucket(max(self._sizes.block // (2 * sizes.row_entries(model)), 8 * model.width), 1)
-            if len(self.devices) > self.size and length >= max(2048, 16 * model.width):
+        if self.groups:
+            length = sizes.group_rows(model, self.groups.sizes.sum() / max(self.size, 1), self._sizes)
+        elif model.is_linear:
+            block = sizes.block_rows(model, self._sizes)
+            if len(self.devices) > self.size and length >= max(
+                2048, 16 * model.width
+            ):  # a block for each device
                 length = min(block, bucket(-(-length // len(self.devices)), 4))
-            elif self.groups or length >= 2 * block or self.share < 1:
-                length = min(length, block // 8) if self.groups else block
+            elif length >= 2 * block or self.share < 1:
+                length = block
         return self._laid_out(length)
 
-    def _laid_out(self, length: int, compiled: bool = False) -> Layout:
-        model, table = self.objective, self._sizes
-        if model.is_linear:
-            is_few = self.size <= FEW and not self.groups
-            length = length if self.groups else bucket(length, 1 if is_few and length < 2**13 else 8)
-            stored, own = sizes.row_entries(model), sizes.row_entries(model, own=not self.groups)
-            data = own * max(length, 0 if self.groups else self.length)
-            # A shared design's gram is one product for the batch, unless its pairs would be too many.
-            working = length * (4 + (own if length * stored**2 <= 2**24 else stored))
-        else:
-            is_few, leaves = self.size <= FEW, jax.tree.leaves(model)
-            data = sum(math.prod(leaf.shape[1:]) for leaf in leaves if leaf.shape[0] > 1)
-            working = length * (4 + model.width)
-        piece = (
-            1
-            if is_few
-            else max(
-                power_of_two(table.piece // working),
-                16 if working < 2**17 and model.is_linear and own < 4 else 2,
-            )
-        )
-        lanes = power_of_two(
-            min(table.chunk // (data + 3 * (model.width + 1) ** 2), FEW if is_few else table.lanes)
-        )
-        if self._on_accelerator or (self.size == 1 and model.is_linear and not self.groups):
-            lanes = min(lanes, bucket(self.size * (self.length // length + 1 if self.groups else 1), 1))
-        lanes, piece = (
-            max(lanes, min(piece, 16)),
-            min(piece, max(lanes, 16), 128 if not self._on_accelerator else lanes),
-        )
-        on_host = max(piece, 4 * sizes.CPU.piece // working)
-        return Layout(length, lanes, piece, on_host, (True, True) if compiled else self._compiles, table.kept)
+    def _laid_out(self, length: int) -> Layout:
+        return sizes.layout(self.objective, self.size, length, bool(self.groups), self._sizes)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,18 +21,8 @@ from jaxlm.runtime import compiler
 from jaxlm.runtime.compiler import Call, padded
 from jaxlm.runtime.devices import default_device
 from jaxlm.runtime.progress import tracked
+from jaxlm.runtime.sizes import Layout
 from jaxlm.runtime.threads import in_parallel
-
-
-class Layout(NamedTuple):
-    """How a batch is cut and run."""
-
-    length: int  # the rows of a tile, once it is padded
-    lanes: int  # the tiles of a part, likewise
-    piece: int  # how many of them a compiled program works on at once
-    piece_on_host: int  # and NumPy
-    compiles: tuple[bool, bool]  # a function that runs once; one that is repeated
-    kept: int  # entries of parts that a chunk may keep
 
 
 @dataclass(eq=False)
@@ -75,6 +65,8 @@ class Chunk:
     objective: Objective  # of the whole batch
     layout: Layout
     parts: Sequence[Part]
+    compiles: tuple[bool, bool]  # a function that runs once; one that is repeated
+    most_kept: int  # entries, of its parts' copies
 
     @property
     def size(self) -> int:
@@ -118,7 +110,7 @@ class Chunk:
     ) -> Any:
         """Return the results for these `tiles` of a part, or all. The arguments are theirs alone."""
         layout, count = self.layout, len(part.owners if tiles is None else tiles)
-        if not layout.compiles[repeated]:
+        if not self.compiles[repeated]:
             try:
                 return _in_numpy(call, self._on_host(part), arguments, tiles, count, layout.piece_on_host)
             except NeedsCompiling:
@@ -127,7 +119,7 @@ class Chunk:
         return compiler.run(call, self._on_device(part), arguments, tiles, layout.lanes, layout.piece, device)
 
     def _on_host(self, part: Part) -> Objective:
-        if self.layout.compiles[True] and part.real is not None:  # one copy of a group's rows serves both
+        if self.compiles[True] and part.real is not None:  # one copy of a group's rows serves both
             return self._kept(part, "padded", self._padded)
         return self._kept(part, "plain", lambda part: self._prepared(part, _widened))
 
@@ -139,7 +131,7 @@ class Chunk:
     def _kept(self, part: Part, form: str, make: Callable[[Part], Objective]) -> Objective:
         if (tiles := part.kept.get(form)) is None:
             tiles = make(part)
-            if len(self.parts) == 1 or len(self.parts) * _entries(tiles) <= self.layout.kept:
+            if len(self.parts) == 1 or len(self.parts) * _entries(tiles) <= self.most_kept:
                 part.kept[form] = tiles
         return tiles
 

@@ -14,16 +14,27 @@ FEW = 32  # problems; so many are taken one at a time, so that a lone fit and it
 
 class Sizes(NamedTuple):
     chunk: int  # the data of the problems that step together
-    lanes: int  # the most problems, or tiles of groups, that do
+    state: int  # their information matrices
     piece: int  # what is worked on at once
     block: int  # a block of one problem's rows
     kept: int  # the copies of blocks that a chunk keeps from one pass to the next
 
 
-CPU = Sizes(chunk=2**21, lanes=2**11, piece=2**16, block=2**19, kept=2**26)
+class Layout(NamedTuple):
+    """How a batch is cut up."""
+
+    length: int  # the rows of a tile, once it is padded
+    lanes: int  # the tiles of a part, likewise
+    piece: int  # how many of them a compiled program works on at once
+    piece_on_host: int  # and NumPy
+
+
+CPU = Sizes(chunk=2**21, state=2**18, piece=2**16, block=2**19, kept=2**26)
 # Compiling repays itself from about so much work, and so many rows besides, since it grows with a row's work.
 COMPILED_WORK, COMPILED_ROWS, ALWAYS_COMPILED = 2**22, 2**16, 2**26
-ONE_PASS = 32  # how much more work it takes for a function that runs only once
+OWN_DESIGNS = 8  # times as much where each problem has its own X, whose products XLA does no faster
+ONE_PASS = 32  # and for a function that runs only once
+THREADED = 2**20  # the work from which a batch is shared between the cores
 _ROWS_PER_COEFFICIENT = 200  # in a sample; with as many, a step on its curvature gains about a digit
 
 
@@ -31,7 +42,7 @@ _ROWS_PER_COEFFICIENT = 200  # in a sample; with as many, a step on its curvatur
 def of_accelerator(device: jax.Device) -> Sizes:
     memory = (device.memory_stats() or {}).get("bytes_limit", 2**33) // 8
     budget = min(2**27, memory // 48)  # several chunks are under way at once, each with temporaries
-    return Sizes(chunk=budget, lanes=2**17, piece=budget // 2, block=budget, kept=memory // 6)
+    return Sizes(chunk=budget, state=budget // 8, piece=budget // 2, block=budget, kept=memory // 6)
 
 
 def bucket(size: int, per_doubling: float) -> int:
@@ -54,13 +65,51 @@ def row_entries(model: Objective, own: bool = False) -> int:
     return sum([math.prod(a.shape[2:]) for a in model.arrays() if a.shape[0] > own])
 
 
-def repays_compiling(objective: Objective, problems: float, repeated: bool, on_cpu: bool = True) -> bool:
-    """Tell whether a function of so many such problems is done sooner, or nearly so, if it is compiled."""
-    per_row = objective.work / max(objective.length, 1)
-    if on_cpu and objective.is_linear and objective.width > 1.5 * per_row:  # libraries do most of the work
+def repays_compiling(model: Objective, problems: float, grouped: bool, repeated: bool) -> bool:
+    """Tell whether a CPU is done sooner, or nearly so, if it compiles a function of so many such problems."""
+    per_row = model.work / max(model.length, 1)
+    if model.is_linear and model.width > 1.5 * per_row:  # libraries do most of the work
         return False
     least = min(COMPILED_WORK + COMPILED_ROWS * per_row, ALWAYS_COMPILED)
-    return problems * objective.work >= least * (1 if repeated or not on_cpu else ONE_PASS)
+    if model.is_linear and per_row < 128 and (grouped or row_entries(model, own=True) > model.width):
+        least *= OWN_DESIGNS
+    return problems * model.work >= least * (1 if repeated else ONE_PASS)
+
+
+def block_rows(model: Objective, table: Sizes) -> int:
+    """Return how many of a tall problem's rows are worked on at once."""
+    return bucket(max(table.block // (2 * row_entries(model)), 8 * model.width), 1)
+
+
+def group_rows(model: Objective, mean_size: float, table: Sizes) -> int:
+    """Return the rows in a tile of a group. Short tiles waste less on padding, and long ones on their results."""
+    return min(bucket(max(int(mean_size) // 4, 4 * model.width, 8), 1), block_rows(model, table) // 2)
+
+
+def layout(model: Objective, problems: int, length: int, grouped: bool, table: Sizes) -> Layout:
+    """Return the layout for tiles of about `length` rows.
+
+    On a CPU the lanes do not depend on the number of problems, so batches of any size share a program.
+    """
+    few, square = problems <= FEW and not grouped, (model.width + 1) ** 2
+    if model.is_linear:
+        length = length if grouped else bucket(length, 1 if few and length < 2**13 else 8)
+        stored = row_entries(model)
+        own = stored if grouped else row_entries(model, own=True)
+        data = own * (length if grouped else max(length, model.length))
+        # The gram of a shared design is one product for the batch, unless its pairs would be too many.
+        working = length * (4 + (own if length * stored**2 <= 2**24 else stored))
+        least = 16 if own < 4 and working < 2**17 else 2  # so that a shared design is read once for many
+    else:
+        data = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(model) if leaf.shape[0] > 1)
+        working, least = length * (4 + model.width), 2
+    piece = 1 if few else max(power_of_two(table.piece // working), least)
+    lanes = power_of_two(min(table.chunk // max(data, 1), FEW if few else table.state // square))
+    if not grouped and (table is not CPU or (problems == 1 and model.is_linear)):
+        lanes = min(lanes, bucket(problems, 1))
+    if table is CPU:
+        piece, lanes = min(piece, 128, max(lanes, least)), max(lanes, 1 if few else least)
+    return Layout(length, lanes, min(piece, lanes), max(piece, 4 * CPU.piece // working))
 
 
 def borrows_curvature(rows: int, width: int) -> bool:

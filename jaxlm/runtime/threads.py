@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
+from itertools import chain, islice
 from typing import TypeVar
 
 import jax
@@ -94,7 +95,9 @@ def in_parallel(
     function: Callable[[Item], Result], items: Iterable[Item], devices: int = 1
 ) -> Iterator[Result]:
     """Map on threads. Only a few items are under way at once, so memory stays flat and Ctrl-C acts soon."""
-    if _in_pool() or (isinstance(items, list) and len(items) == 1):
+    first = list(islice(rest := iter(items), 2))
+    items = chain(first, rest)
+    if _in_pool() or len(first) < 2:
         yield from map(function, items)
         return
     count, device = max(cores() + EXTRA, 2 * devices), jax.default_device.value

@@ -212,19 +212,20 @@ def conclude(state: State, room: Room) -> Outcome:
     )
 
 
-def least_squares(evaluate: Callable[[Array], Evaluation], start: Array, free: Array | None) -> Outcome:
-    """Minimize a sum of squares: one step reaches the minimum, and a second checks and refines it."""
-    at = evaluate(start)
-    xp = namespace(at.score)
-    cov = linalg.inverse(at.information, free)  # which the problems may share
-    inflation = (linalg.diagonal(cov) * linalg.diagonal(at.information)).max(axis=0)
-    coef = start + linalg.times(cov, at.score)
-    at = evaluate(coef)
-    step = linalg.times(cov, at.score)
-    left = at.spread - dot(step, at.score)
+def least_squares(squares: Callable[..., tuple], start: Array, free: Array) -> Outcome:
+    """Minimize a sum of squares: one step reaches the minimum, and a second checks and refines it.
+
+    `squares` is as `Regression.squares`. As there, the problems are on the first axis.
+    """
+    _, score, information, nobs = squares(start, information=True)
+    xp, cov = namespace(score), linalg.inverse(information.T, free.T)  # which the problems may share
+    inflation = (linalg.diagonal(cov) * linalg.diagonal(information.T)).max(axis=0)
+    coef = start + linalg.times(cov, score.T).T
+    total, score, *_ = squares(coef, information=False)
+    step = linalg.times(cov, score.T)
+    left = total - dot(step, score.T)
     stop = xp.where(xp.isfinite(left + inflation), Stop.CONVERGED, Stop.FLAT).astype(np.int32)
-    spread = xp.maximum(left, 0)
-    nobs, inflation, _ = xp.broadcast_arrays(at.nobs, inflation, spread)
+    spread, nobs, inflation = xp.broadcast_arrays(xp.maximum(left, 0), nobs, inflation)
     return Outcome(
-        (coef + step).T, cov.T, stop, xp.ones_like(stop), -spread / 2, nobs, spread, step.T, inflation
+        coef + step.T, cov.T, stop, xp.ones_like(stop), -spread / 2, nobs, spread, step.T, inflation
     )
