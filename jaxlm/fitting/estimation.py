@@ -1,5 +1,7 @@
 """Fits a batch: every problem takes the fast route, and the few that look doubtful the careful one."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from jaxlm.fitting import careful, nonlinear, streams
@@ -13,7 +15,7 @@ from jaxlm.numerics.conditioning import WELL_CONDITIONED, Basis, Roles
 from jaxlm.objectives import Regression
 from jaxlm.runtime.progress import Progress
 from jaxlm.runtime.streams import Stream
-from jaxlm.runtime.threads import in_parallel, refuse_if_forked
+from jaxlm.runtime.threads import in_parallel, refuse_if_forked, serial_blas
 from jaxlm.solvers import Outcome
 
 _CAREFUL_ENTRIES = 2**21  # of the dense designs that the careful route holds at once
@@ -23,7 +25,9 @@ _REFINED_ENTRIES = 2**18  # least squares on a job up to this size gets every di
 def estimate(task: Task) -> Estimates:
     """Fit every problem of `task`."""
     refuse_if_forked()
-    with Progress(task.progress):
+    # A wide lone problem is one large product after another, which the library's own threads do best.
+    is_wide = task.batch.size == 1 and task.batch.objective.width >= 256
+    with Progress(task.progress), nullcontext() if is_wide else serial_blas:
         if isinstance(task.batch, Stream):
             return streams.estimate(task, _estimate_linear)
         if task.batch.objective.is_linear:

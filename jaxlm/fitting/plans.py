@@ -15,7 +15,7 @@ from jaxlm.fitting import loop
 from jaxlm.fitting.loop import Climber, Drive, Run
 from jaxlm.numerics import linalg
 from jaxlm.numerics.arrays import Array, Tree, namespace
-from jaxlm.numerics.batches import diagonals, shared
+from jaxlm.numerics.batches import diagonals, repeated_for, shared
 from jaxlm.numerics.mapping import vmapped
 from jaxlm.objectives import Box, Evaluation, Objective, Regression
 from jaxlm.runtime import Batch, sizes
@@ -64,8 +64,10 @@ def _is_unconstrained(start: Array, box: Box) -> bool:
 
 def _least_squares(climber: Climber) -> Outcome:
     box = climber.box
-    start = np.broadcast_to(box.clip(np.zeros_like(box.lower)), (climber.chunk.size, climber.model.width))
-    return newton.least_squares(partial(climber.chunk.total, Regression.squares), start, ~box.held)
+    start = box.clip(np.zeros_like(box.lower))
+    outcome = newton.least_squares(partial(climber.chunk.total, Regression.squares), start, ~box.held)
+    # Copies of one problem share everything.
+    return Outcome(*(a if a is outcome.cov else repeated_for(a, climber.chunk.size) for a in outcome))
 
 
 def _curve(batch: Batch, run: Run, drive: Drive) -> Outcome:

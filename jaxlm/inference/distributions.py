@@ -1,6 +1,8 @@
 """Tail areas and critical values. Infinite degrees of freedom give the normal and χ² limits."""
 
+import math
 from numbers import Real
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +31,12 @@ class Test(NamedTuple):
 
 def two_sided(stat: np.ndarray, df: np.ndarray) -> np.ndarray:
     """Return the p-values of t statistics, whose shape `df` broadcasts to."""
+    if np.isinf(df).all():  # importing SciPy would take longer than most fits
+        sizes = np.abs(stat).ravel() / math.sqrt(2)
+        return np.fromiter(map(math.erfc, memoryview(sizes)), float, len(sizes)).reshape(np.shape(stat))
     from scipy import special
 
-    lower = -np.abs(stat)  # the small tail itself, so that it keeps its digits
-    return 2 * (special.ndtr(lower) if np.isinf(df).all() else special.stdtr(df, lower))
+    return 2 * special.stdtr(df, -np.abs(stat))  # the small tail itself, so that it keeps its digits
 
 
 def tail(level: float) -> float:
@@ -44,13 +48,14 @@ def tail(level: float) -> float:
 
 def critical(level: float, df: np.ndarray) -> np.ndarray:
     """Return the t quantile that bounds a central interval, for each entry of `df`."""
+    if np.isposinf(df).all():
+        return np.full(np.shape(df), -NormalDist().inv_cdf(tail(level)))
     from scipy import special
 
     distinct, places = np.unique(df, return_inverse=True)  # a quantile costs a root search
-    quantiles = np.where(
+    return -np.where(
         np.isposinf(distinct), special.ndtri(tail(level)), special.stdtrit(distinct, tail(level))
-    )
-    return -quantiles[places]
+    )[places]
 
 
 def adjust(pvalues: np.ndarray, method: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from jax import Array
 from jaxlm.designs import Curve
 from jaxlm.inference.refits import reached
 from jaxlm.inference.solution import Solution
+from jaxlm.runtime import Segments
 from jaxlm.runtime.compiler import for_each_problem
 
 _ENTRIES = 2**20  # in a tile's products
@@ -18,14 +20,14 @@ _EDGE = 1e-7  # the relative accuracy to which a fit puts rows on an edge
 
 
 class Tile(NamedTuple):
-    """Indices that broadcast together: every problem with every row, or each row with its own problem."""
+    """Indices that broadcast together: every problem with every row, or each problem with rows of its own."""
 
     problems: np.ndarray
     rows: np.ndarray
 
     def of_rows(self, array: np.ndarray) -> np.ndarray:
         """Return the tile's entries of an array `(problems, rows, ...)`."""
-        return array[self.problems if len(array) > 1 else 0, self.rows]
+        return array[self.problems, self.rows] if len(array) > 1 else array[0].take(self.rows, axis=0)
 
     def of_problems(self, array: np.ndarray) -> np.ndarray:
         """Return the tile's entries of an array `(problems, ...)`."""
@@ -110,25 +112,50 @@ class NewRows:
             for k, eta in enumerate(etas)
         ]
 
-    def tiled(self, compute: Callable[[Tile], np.ndarray], width: int, *trailing: int) -> np.ndarray:
-        """Gather `compute`, whose intermediate results have about `width` entries for each row."""
-        out = np.empty((*self.shape, *trailing))
-        for tile in self._tiles(max(width, 1)):
+    def tiled(
+        self,
+        compute: Callable[[Tile], np.ndarray],
+        width: int,
+        *trailing: int,
+        among: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Gather `compute`, whose intermediate results have about `width` entries for each row.
+
+        The problems that are not marked in `among` may be left at 0.
+        """
+        out, width = np.zeros((*self.shape, *trailing)), max(width, 1)
+        columns = max((b.values.shape[2] for d in self.designs.values() for b in d.blocks), default=1)
+        tiles = (
+            self._all_pairs(width, columns) if self.owners is None else self._by_owner(width, columns, among)
+        )
+        for tile in tiles:
             out[tile.problems if self.owners is None else 0, tile.rows] = compute(tile)
         return out
 
-    def _tiles(self, width: int) -> Iterator[Tile]:
-        count, length = self.shape
-        columns = max((b.values.shape[2] for d in self.designs.values() for b in d.blocks), default=1)
-        step = max(1, _ENTRIES // (width + columns if self.owners is None else width * columns))
+    def _all_pairs(self, width: int, columns: int) -> Iterator[Tile]:
+        (count, length), step = self.shape, max(1, _ENTRIES // (width + columns))
         for first in range(0, length, step):
             rows = np.arange(first, min(first + step, length))
-            if self.owners is not None:
-                yield Tile(self.owners[rows, None], rows[:, None])
-                continue
             lanes = max(1, step // max(len(rows), width))
             for start in range(0, count, lanes):
                 yield Tile(np.arange(start, min(start + lanes, count))[:, None], rows[None])
+
+    def _by_owner(self, width: int, columns: int, among: np.ndarray | None) -> Iterator[Tile]:
+        """Cut each problem's rows into runs of one length, so that a run meets its problem's matrix once."""
+        groups = self._groups
+        index = np.flatnonzero((groups.sizes > 0) & (True if among is None else among))
+        length = int(np.clip(groups.sizes[index].sum() // max(8 * len(index), 1), 1, 256))
+        owners, firsts = groups.tiles(index, length)
+        step = max(1, _ENTRIES // (length * (width + columns) + width * columns))
+        for first in range(0, len(owners), step):
+            problems = index[owners[first : first + step]]
+            rows, real = groups.rows(problems, length, firsts[first : first + step])
+            yield Tile(problems[:, None], np.where(real, rows, rows[:, :1]))
+
+    @cached_property
+    def _groups(self) -> Segments:
+        assert self.owners is not None
+        return Segments.of(self.owners, self.solution.size)
 
 
 def predictors(new: NewRows) -> list[np.ndarray]:
@@ -151,7 +178,15 @@ def _predictor(new: NewRows, design: NewDesign, coef: np.ndarray, part: slice) -
         if vectors is None or not (used := vectors[:, part].any(axis=(0, 1))).any():
             return np.zeros((1, 1), bool)
         vectors = vectors[:, part][:, :, used]
-        return new.tiled(lambda tile: (np.abs(design.signs(vectors, tile)) > 0).any(axis=-1), used.sum()) > 0
+        among = vectors.any(axis=(1, 2))
+        return (
+            new.tiled(
+                lambda tile: np.abs(design.signs(vectors, tile)) @ np.ones(used.sum()),
+                used.sum(),
+                among=among,
+            )
+            > 0
+        )
 
     if design.curve is not None:
         missing = np.isnan(sum(design.curve.arrays()))
@@ -161,7 +196,10 @@ def _predictor(new: NewRows, design: NewDesign, coef: np.ndarray, part: slice) -
     if design.offset is not None:
         eta = eta + design.offset
     if (loose := moved_by(estimates.unbounded)).any():
-        sides = new.tiled(lambda tile: design.signs(estimates.direction[:, part, None], tile)[..., 0], 1)
+        direction = estimates.direction[:, part, None]
+        sides = new.tiled(
+            lambda tile: design.signs(direction, tile)[..., 0], 1, among=direction.any(axis=(1, 2))
+        )
         eta = np.where(loose, eta + sides * np.inf, eta)  # NaN for a side of 0
     return np.where(moved_by(estimates.null), np.nan, eta)
 

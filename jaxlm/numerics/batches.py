@@ -63,7 +63,7 @@ def shared(tree: Tree) -> Tree:
 
 def repeated_for(leaf: np.ndarray, size: int) -> np.ndarray:
     """Return a batched array with an entry for each of `size` problems, even if they share it."""
-    return leaf if len(leaf) == size else np.broadcast_to(leaf, (size, *leaf.shape[1:]))
+    return leaf if len(leaf) == size else namespace(leaf).broadcast_to(leaf, (size, *leaf.shape[1:]))
 
 
 def as_slice(index: np.ndarray) -> np.ndarray | slice:

@@ -16,6 +16,8 @@ from jax.extend.core import ClosedJaxpr
 from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.numerics.steps import Steps
 
+_SHORT = 32  # rows
+
 
 class _Traced(NamedTuple):
     closed: ClosedJaxpr
@@ -66,6 +68,8 @@ def _trace(function: Any, structures: tuple[Any, Any], kinds: tuple, static: tup
 def _in_numpy(traced: _Traced, arrays: list[Any], axes: int) -> list[np.ndarray]:
     if axes == 1:
         return [a[:, 0] for a in _in_numpy(traced, [a[:, None] for a in arrays], 2)]
+    if any(a.shape[1] < _SHORT <= len(a) for a in arrays):  # NumPy's inner loops then run along the problems
+        arrays = [np.asfortranarray(a) if a.ndim == 2 else a for a in arrays]
     batch_last = [a if a.ndim == 2 else a.transpose(*range(2, a.ndim), 0, 1) for a in arrays]
     return [
         a if a.ndim == 2 else a.transpose(-2, -1, *range(a.ndim - 2))

@@ -17,7 +17,7 @@ from jaxlm.runtime.compiler import Call
 from jaxlm.runtime.devices import default_device
 from jaxlm.runtime.groups import Segments
 from jaxlm.runtime.progress import tracked
-from jaxlm.runtime.sizes import Layout, bucket
+from jaxlm.runtime.sizes import Tiling, bucket
 from jaxlm.runtime.threads import cores, in_parallel
 
 Model = TypeVar("Model", bound=Objective, covariant=True)
@@ -47,7 +47,7 @@ class Batch(Generic[Model]):
     @property
     def is_tall(self) -> bool:
         """Whether each problem is read in blocks of rows."""
-        return not self.groups and self._layout.length < self.length
+        return not self.groups and self._tiling.length < self.length
 
     def select(self, index: np.ndarray) -> "Batch[Model]":
         """Return these problems, in this order and with any repeats, without copying their data."""
@@ -81,7 +81,7 @@ class Batch(Generic[Model]):
         self, function: Callable[..., Any], *arguments: Any, compiled: bool = False, **options: Any
     ) -> Any:
         """Return for each problem a result that needs all its rows at once. If `compiled`, it needs JAX."""
-        whole = [self._chunks(index, self._laid_out(length)) for index, length in self._by_length()]
+        whole = [self._chunks(index, self._tiled(length)) for index, length in self._by_length()]
         chunks = [
             replace(chunk, compiles=(True, True)) if compiled else chunk for some in whole for chunk in some
         ]
@@ -154,7 +154,7 @@ class Batch(Generic[Model]):
 
     def chunks(self, index: np.ndarray | None = None) -> list[Chunk]:
         """Return all problems, or those in an increasing `index`, in chunks whose rows may be cut apart."""
-        return self._chunks(np.arange(self.size) if index is None else index, self._layout)
+        return self._chunks(np.arange(self.size) if index is None else index, self._tiling)
 
     def _by_length(self) -> list[tuple[np.ndarray, int]]:
         if not self.groups or not self.size:
@@ -162,16 +162,16 @@ class Batch(Generic[Model]):
         lengths = self.groups.whole_lengths()
         return [(np.flatnonzero(lengths == length), int(length)) for length in np.unique(lengths)]
 
-    def _chunks(self, index: np.ndarray, layout: Layout) -> list[Chunk]:
+    def _chunks(self, index: np.ndarray, tiling: Tiling) -> list[Chunk]:
         edges = self._edges(
-            self.groups.tiles(index, layout.length) if self.groups else np.ones(len(index), int), layout
+            self.groups.tile_counts(index, tiling.length) if self.groups else np.ones(len(index), int), tiling
         )
         chunks = [
             Chunk(
                 some,
                 self.objective,
-                layout,
-                self._parts(some, layout.length, layout.lanes),
+                tiling,
+                self._parts(some, tiling.length, tiling.lanes),
                 self._compiles,
                 self._sizes.kept,
             )
@@ -182,22 +182,22 @@ class Batch(Generic[Model]):
             part.device = devices[turn % len(devices)]
         return chunks
 
-    def _edges(self, tiles: np.ndarray, layout: Layout) -> list[int]:
+    def _edges(self, tiles: np.ndarray, tiling: Tiling) -> list[int]:
         """Return where to split problems with so many tiles each, so that all cores or devices get equal shares."""
         ends, total, ways = np.cumsum(tiles), int(tiles.sum()), max(len(self.devices), 1)
         if (
             ways == 1
             and not self._on_accelerator
-            and total * layout.length * self.objective.work > sizes.THREADED * self.length
+            and total * tiling.length * self.objective.work > sizes.THREADED * self.length
         ):
             ways = cores()
-        count = ways * -(-total // (ways * layout.lanes))
+        count = ways * -(-total // (ways * tiling.lanes))
         most, edges = -(-total // max(count, 1)), [0]
         while edges[-1] < len(tiles):
             done = ends[edges[-1] - 1] if edges[-1] else 0
             # The last problem may overshoot the share, as long as it fits in the lanes.
             last = min(
-                np.searchsorted(ends, done + most) + 1, np.searchsorted(ends, done + layout.lanes, "right")
+                np.searchsorted(ends, done + most) + 1, np.searchsorted(ends, done + tiling.lanes, "right")
             )
             edges.append(max(int(last), edges[-1] + 1))
         return edges[1:-1]
@@ -208,9 +208,7 @@ class Batch(Generic[Model]):
             return [
                 Part(index, owners, slice(first, first + length)) for first in range(0, self.length, length)
             ]
-        tiles = self.groups.tiles(index, length)
-        owners = owners.repeat(tiles)
-        firsts = length * (np.arange(len(owners)) - (np.cumsum(tiles) - tiles)[owners])
+        owners, firsts = self.groups.tiles(index, length)
         spans = [slice(first, first + lanes) for first in range(0, max(len(owners), 1), max(lanes, 1))]
         return [
             Part(index[owners[s]], owners[s], *self.groups.rows(index[owners[s]], length, firsts[s]))
@@ -248,7 +246,7 @@ class Batch(Generic[Model]):
         return sizes.of_accelerator(self._device) if self._on_accelerator else sizes.CPU
 
     @cached_property
-    def _layout(self) -> Layout:
+    def _tiling(self) -> Tiling:
         model, length = self.objective, self.length
         if self.groups:
             length = sizes.group_rows(model, self.groups.sizes.sum() / max(self.size, 1), self._sizes)
@@ -260,7 +258,7 @@ class Batch(Generic[Model]):
                 length = min(block, bucket(-(-length // len(self.devices)), 4))
             elif length >= 2 * block or self.share < 1:
                 length = block
-        return self._laid_out(length)
+        return self._tiled(length)
 
-    def _laid_out(self, length: int) -> Layout:
-        return sizes.layout(self.objective, self.size, length, bool(self.groups), self._sizes)
+    def _tiled(self, length: int) -> Tiling:
+        return sizes.tiling(self.objective, self.size, length, bool(self.groups), self._sizes)

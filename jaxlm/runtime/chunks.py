@@ -21,7 +21,7 @@ from jaxlm.runtime import compiler
 from jaxlm.runtime.compiler import Call, padded
 from jaxlm.runtime.devices import default_device
 from jaxlm.runtime.progress import tracked
-from jaxlm.runtime.sizes import Layout
+from jaxlm.runtime.sizes import Tiling
 from jaxlm.runtime.threads import in_parallel
 
 
@@ -63,7 +63,7 @@ class Part:
 class Chunk:
     index: np.ndarray  # type: ignore[assignment]  # its problems in the batch
     objective: Objective  # of the whole batch
-    layout: Layout
+    tiling: Tiling
     parts: Sequence[Part]
     compiles: tuple[bool, bool]  # a function that runs once; one that is repeated
     most_kept: int  # entries, of its parts' copies
@@ -109,14 +109,14 @@ class Chunk:
         self, part: Part, call: Call, arguments: tuple, tiles: np.ndarray | None, repeated: bool
     ) -> Any:
         """Return the results for these `tiles` of a part, or all. The arguments are theirs alone."""
-        layout, count = self.layout, len(part.owners if tiles is None else tiles)
+        tiling, count = self.tiling, len(part.owners if tiles is None else tiles)
         if not self.compiles[repeated]:
             try:
-                return _in_numpy(call, self._on_host(part), arguments, tiles, count, layout.piece_on_host)
+                return _in_numpy(call, self._on_host(part), arguments, tiles, count, tiling.piece_on_host)
             except NeedsCompiling:
                 pass
         tiles, device = np.arange(count) if tiles is None else tiles, part.device or default_device()
-        return compiler.run(call, self._on_device(part), arguments, tiles, layout.lanes, layout.piece, device)
+        return compiler.run(call, self._on_device(part), arguments, tiles, tiling.lanes, tiling.piece, device)
 
     def _on_host(self, part: Part) -> Objective:
         if self.compiles[True] and part.real is not None:  # one copy of a group's rows serves both
@@ -137,10 +137,10 @@ class Chunk:
 
     def _prepared(self, part: Part, finish: Callable[[Objective], Objective]) -> Objective:
         tiles = finish(part.cut(self.objective).guarded())
-        return tiles.for_batch() if self.layout.piece > 1 else tiles
+        return tiles.for_batch() if self.tiling.piece > 1 else tiles
 
     def _padded(self, part: Part) -> Objective:
-        lanes, length = self.layout.lanes, self.layout.length
+        lanes, length = self.tiling.lanes, self.tiling.length
 
         def in_lanes(leaf: Array, own: tuple[int, ...], dtype: Any = None) -> Array:
             shape = (1 if len(leaf) == 1 and part.real is None else lanes, *own)

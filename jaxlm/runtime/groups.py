@@ -38,9 +38,15 @@ class Segments:
             index, None
         ]
 
-    def tiles(self, index: np.ndarray, length: int) -> np.ndarray:
+    def tile_counts(self, index: np.ndarray, length: int) -> np.ndarray:
         """Return how many tiles of `length` rows each of these problems takes."""
         return np.maximum(-(-self.sizes[index] // length), 1)
+
+    def tiles(self, index: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return for each of those tiles its problem's place in `index`, and its first place in that problem."""
+        counts = self.tile_counts(index, length)
+        owners = np.arange(len(index)).repeat(counts)
+        return owners, length * (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners])
 
     def whole_lengths(self) -> np.ndarray:
         """Return for each problem one of a few lengths that holds all its rows."""

@@ -15,12 +15,13 @@ FEW = 32  # problems; so many are taken one at a time, so that a lone fit and it
 class Sizes(NamedTuple):
     chunk: int  # the data of the problems that step together
     state: int  # their information matrices
-    piece: int  # what is worked on at once
+    piece: int  # what a compiled program works on at once
+    on_host: int  # and NumPy, whose calls must be long if threads are not to fight for the interpreter
     block: int  # a block of one problem's rows
     kept: int  # the copies of blocks that a chunk keeps from one pass to the next
 
 
-class Layout(NamedTuple):
+class Tiling(NamedTuple):
     """How a batch is cut up."""
 
     length: int  # the rows of a tile, once it is padded
@@ -29,11 +30,11 @@ class Layout(NamedTuple):
     piece_on_host: int  # and NumPy
 
 
-CPU = Sizes(chunk=2**21, state=2**18, piece=2**16, block=2**19, kept=2**26)
+CPU = Sizes(chunk=2**22, state=2**20, piece=2**16, on_host=2**20, block=2**21, kept=2**26)
 # Compiling repays itself from about so much work, and so many rows besides, since it grows with a row's work.
 COMPILED_WORK, COMPILED_ROWS, ALWAYS_COMPILED = 2**22, 2**16, 2**26
-OWN_DESIGNS = 8  # times as much where each problem has its own X, whose products XLA does no faster
-ONE_PASS = 32  # and for a function that runs only once
+OWN_DESIGNS = 4  # times as much where each problem has its own X, whose products XLA does no faster
+ONE_PASS = 128  # and for a function that runs only once
 THREADED = 2**20  # the work from which a batch is shared between the cores
 _ROWS_PER_COEFFICIENT = 200  # in a sample; with as many, a step on its curvature gains about a digit
 
@@ -42,7 +43,14 @@ _ROWS_PER_COEFFICIENT = 200  # in a sample; with as many, a step on its curvatur
 def of_accelerator(device: jax.Device) -> Sizes:
     memory = (device.memory_stats() or {}).get("bytes_limit", 2**33) // 8
     budget = min(2**27, memory // 48)  # several chunks are under way at once, each with temporaries
-    return Sizes(chunk=budget, state=budget // 8, piece=budget // 2, block=budget, kept=memory // 6)
+    return Sizes(
+        chunk=budget,
+        state=budget // 8,
+        piece=budget // 2,
+        on_host=CPU.on_host,
+        block=budget,
+        kept=memory // 6,
+    )
 
 
 def bucket(size: int, per_doubling: float) -> int:
@@ -86,8 +94,8 @@ def group_rows(model: Objective, mean_size: float, table: Sizes) -> int:
     return min(bucket(max(int(mean_size) // 4, 4 * model.width, 8), 1), block_rows(model, table) // 2)
 
 
-def layout(model: Objective, problems: int, length: int, grouped: bool, table: Sizes) -> Layout:
-    """Return the layout for tiles of about `length` rows.
+def tiling(model: Objective, problems: int, length: int, grouped: bool, table: Sizes) -> Tiling:
+    """Return the tiling for tiles of about `length` rows.
 
     On a CPU the lanes do not depend on the number of problems, so batches of any size share a program.
     """
@@ -102,14 +110,14 @@ def layout(model: Objective, problems: int, length: int, grouped: bool, table: S
         least = 16 if own < 4 and working < 2**17 else 2  # so that a shared design is read once for many
     else:
         data = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(model) if leaf.shape[0] > 1)
-        working, least = length * (4 + model.width), 2
+        working, least = length * 2 * (4 + model.width), 2
     piece = 1 if few else max(power_of_two(table.piece // working), least)
     lanes = power_of_two(min(table.chunk // max(data, 1), FEW if few else table.state // square))
     if not grouped and (table is not CPU or (problems == 1 and model.is_linear)):
         lanes = min(lanes, bucket(problems, 1))
     if table is CPU:
         piece, lanes = min(piece, 128, max(lanes, least)), max(lanes, 1 if few else least)
-    return Layout(length, lanes, min(piece, lanes), max(piece, 4 * CPU.piece // working))
+    return Tiling(length, lanes, min(piece, lanes), max(piece, CPU.on_host // working))
 
 
 def borrows_curvature(rows: int, width: int) -> bool:

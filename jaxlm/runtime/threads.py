@@ -37,9 +37,6 @@ def precise() -> Iterator[None]:
         yield
 
 
-EXTRA = 0
-
-
 def cores() -> int:
     """Return how many threads compute at once."""
     return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
@@ -66,7 +63,7 @@ def meanwhile(function: Callable[[], Result]) -> Callable[[], Result]:
 
 
 class _SerialBlas:
-    """Keeps NumPy's matrix products on their own threads while ours run, since more would only spin."""
+    """A scope in which NumPy's matrix products start no threads, which would spin on the cores that ours need."""
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
@@ -75,20 +72,20 @@ class _SerialBlas:
     def _libraries(self) -> threadpoolctl.ThreadpoolController:
         return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
-    def enter(self) -> None:
+    def __enter__(self) -> None:
         with self._lock:
             if not self._users:
                 self._limit = self._libraries.limit(limits=1)
             self._users += 1
 
-    def leave(self) -> None:
+    def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
                 self._limit.restore_original_limits()
 
 
-_SERIAL_BLAS = _SerialBlas()
+serial_blas = _SerialBlas()
 
 
 def in_parallel(
@@ -100,14 +97,13 @@ def in_parallel(
     if _in_pool() or len(first) < 2:
         yield from map(function, items)
         return
-    count, device = max(cores() + EXTRA, 2 * devices), jax.default_device.value
+    count, device = max(cores(), 2 * devices), jax.default_device.value
 
     def scoped(item: Item) -> Result:
-        with precise(), jax.default_device(device):
+        with precise(), jax.default_device(device), serial_blas:
             return function(item)
 
     pending: deque[Future[Result]] = deque()
-    _SERIAL_BLAS.enter()
     try:
         for item in items:
             pending.append(_pool(count).submit(scoped, item))
@@ -116,7 +112,6 @@ def in_parallel(
         while pending:
             yield pending.popleft().result()
     finally:
-        _SERIAL_BLAS.leave()
         for future in pending:
             future.cancel()
 
@@ -143,6 +138,7 @@ def _after_fork() -> None:
 
     _Process.is_forked = _Process.has_fitted or bool(_backends)
     _pool.cache_clear()
+    serial_blas.__init__()  # type: ignore[misc]  # a thread that is gone may have held its lock
 
 
 if hasattr(os, "register_at_fork"):
