@@ -28,6 +28,7 @@ def pytest_addoption(parser):
 @pytest.fixture
 def compiled(monkeypatch):
     """Small jobs take the route of large ones, whose evaluations are compiled."""
+    monkeypatch.setattr(sizes, "COMPILED_WORK", 1)
     monkeypatch.setattr(sizes, "ALWAYS_COMPILED", 1)
     monkeypatch.setattr(sizes, "OWN_DESIGNS", 1)
     monkeypatch.setattr(sizes, "ONE_PASS", 2**40)

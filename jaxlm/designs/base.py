@@ -1,7 +1,7 @@
 """What every design offers.
 
 Designs are pytrees of batched arrays, whose second axis is the rows. Coefficients are `(problems, p)`, and
-values for each row `(problems, rows)`. Products work on NumPy's arrays and on JAX's; the rest is for the host.
+values for each row `(problems, rows)`. Products take NumPy's arrays or JAX's. The rest is for the host.
 """
 
 from abc import ABC, abstractmethod
@@ -104,7 +104,8 @@ class Linear(Design):
 
     def reach(self, length: int) -> Array:
         """Return the largest magnitude in each column: `(problems, p)`."""
-        return abs(self.matrix(length)).max(axis=1)
+        matrix = self.matrix(length)
+        return namespace(matrix).abs(matrix).max(axis=1)
 
     def basis(
         self, rows: np.ndarray, roles: Roles, precision: float, weights: np.ndarray | None = None

@@ -79,7 +79,9 @@ class Coded(Linear):
         return sum(picked, self.dense.predict(coef[:, first]))
 
     def score(self, rows: Array) -> Array:
-        return concatenated([part.score(rows) for part in (self.dense, *self.factors)])[:, self._order]
+        return concatenated([self.dense.score(rows), *(factor.score(rows) for factor in self.factors)])[
+            :, self._order
+        ]
 
     def gram(self, weights: Array) -> Array:
         xp, lower = namespace(weights), [[self.dense.gram(weights)]]

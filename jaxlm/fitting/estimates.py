@@ -47,7 +47,7 @@ class Estimates(NamedTuple):
     ) -> "Estimates":
         """Take the solver's outcome as it stands.
 
-        It worked in the coordinates of `basis`. `sides` are the signs of coefficients that it held at infinity.
+        It worked in the coordinates of `basis`. `sides` are the signs of coefficients held at infinity.
         """
         box, point, counted = task.box, outcome.coef, ~task.box.held
         coef, empty, at_bound = point, outcome.nobs == 0, np.zeros(point.shape, bool)

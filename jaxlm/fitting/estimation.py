@@ -69,7 +69,7 @@ def _shared_basis(task: Task) -> Basis | None:
     if batch.size == 1 and not batch.groups and task.design_rows is None:
         return None
     each = roles_of(task.box, task.start, model.penalty, np.zeros((1, model.width), bool))
-    roles = Roles(each.dropped, each.fixed.all(axis=0, keepdims=True), each.kept.any(axis=0, keepdims=True))
+    roles = Roles(each.dropped, np.atleast_2d(each.fixed.all(axis=0)), np.atleast_2d(each.kept.any(axis=0)))
     rows = np.ones((1, batch.length), bool) if task.design_rows is None else task.design_rows
     parts = zip(model.designs, model.slices, strict=True)
     basis = Basis.joined(

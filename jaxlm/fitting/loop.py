@@ -1,6 +1,7 @@
-"""The one loop: evaluate the running problems, take a Newton step for all, and retire those that have stopped.
+"""The one loop: evaluate the running problems, take a Newton step for all, and retire those that stop.
 
-Only the evaluation depends on the likelihood, and only it is ever compiled.
+Only the evaluation depends on the likelihood, so that is all that most jobs compile. On an accelerator, for a
+very long job and inside `solve`, the same steps are traced.
 """
 
 import threading
@@ -9,17 +10,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.fitting import starts
-from jaxlm.numerics.arrays import Array, namespace, take_last
-from jaxlm.numerics.batches import as_slice, take
+from jaxlm.numerics.arrays import Array, choose, namespace, take_last
+from jaxlm.numerics.batches import as_slice, put, repeated_for, take
 from jaxlm.objectives import Box, Evaluation, Objective
 from jaxlm.runtime import Batch, Chunk
+from jaxlm.runtime.whole import Whole
 from jaxlm.solvers import Outcome, Rules, Stop, newton
 from jaxlm.solvers.newton import Room, State
 
 _STRAGGLERS = 1 / 16  # the share of a chunk that is left for a later round, with those of the other chunks
+_COMPILED_STEPS = 10  # after so many in a compiled loop, those still running go on without the others
 
 
 class Run(NamedTuple):
@@ -32,6 +36,7 @@ class Run(NamedTuple):
     curvature: Array | None = None  # an average row's information, in place of that which is not computed
     steps: Array | None = None  # taken before it
     radius: Array | None = None  # of the first trust region
+    is_complete: bool = False  # whether `start` is known to have no NaN, even where it is traced
 
 
 class Climber:
@@ -45,11 +50,13 @@ class Climber:
         return take(tree, as_slice(self.chunk.index))
 
     def evaluate(self, coef: Array, among: np.ndarray | None = None) -> Evaluation:
-        """Return the objective at `coef` `(p, problems)`, for all the chunk's problems or those `among` them."""
+        """Return the objective at `coef` `(p, problems)`, for the chunk's problems or those `among` them."""
         total, (penalty, curvature) = partial(self.chunk.total, among=among), (self._penalty, self._curvature)
         if among is not None:
             penalty, curvature = take((penalty, curvature), among)
-        how = {} if self.run.information == "observed" else {"information": self.run.information}
+        how: dict[str, Any] = (
+            {} if self.run.information == "observed" else {"information": self.run.information}
+        )
         at = total(type(self.model).evaluate, coef.T, repeated=True, **how)
         if curvature is not None:
             at = at._replace(information=curvature * at.nobs[:, None, None])
@@ -60,7 +67,12 @@ class Climber:
     def start(self) -> Array:
         given = self._own(self.run.start)
         given = namespace(given).broadcast_to(given, (self.chunk.size, self.model.width))
-        return starts.completed(self.model, self.chunk.total, given, self.box).T.copy()
+        point = (
+            self.box.clip(given)
+            if self.run.is_complete
+            else starts.completed(self.model, self.chunk.total, given, self.box)
+        )
+        return point.T.copy()
 
     def state(self) -> State:
         state, (steps, radius) = newton.init(self.start()), self._own((self.run.steps, self.run.radius))
@@ -85,7 +97,62 @@ Drive = Callable[[Any, Run], Outcome]
 
 
 def drive(batch: Batch, run: Run) -> Outcome:
-    """Run Newton's method on the host until every problem has stopped.
+    """Run Newton's method until every problem has stopped."""
+    if not batch.compiles_loops or run.curvature is not None:
+        return _on_host(batch, run)
+    box, complete = run.box if run.box.is_bounded else None, not np.isnan(run.start).any()
+    given = repeated_for(run.start, batch.size), box, run.steps, run.radius
+    outcome = batch.sum(
+        _first_steps, *given, repeated=True, rules=run.rules, information=run.information, complete=complete
+    )
+    if not (left := np.flatnonzero(outcome.stop == Stop.RUNNING)).size:
+        return outcome
+    rest = run._replace(
+        start=outcome.coef[left], box=take(run.box, left), steps=outcome.steps[left], radius=None
+    )
+    return put(outcome, left, _on_host(batch.select(left), rest), batch.size)
+
+
+def _first_steps(
+    model: Objective,
+    start: Array,
+    box: Box | None,
+    steps: Array | None,
+    radius: Array | None,
+    rules: Rules,
+    information: str,
+    complete: bool,
+) -> Outcome:
+    run = Run(
+        start,
+        box or Box.unbounded(model.width, start.dtype),
+        rules,
+        information,
+        None,
+        steps,
+        radius,
+        complete,
+    )
+    return drive_traced(Whole(model, len(start)), run, _COMPILED_STEPS)
+
+
+def drive_traced(whole: Whole, run: Run, most: float = np.inf) -> Outcome:
+    """Take the same steps in a compiled loop, but at `most` so many. A stopped problem just waits."""
+    climber = Climber(run._replace(start=jnp.asarray(run.start)), whole.objective, whole)  # type: ignore[arg-type]
+    room = climber.room()
+
+    def unfinished(carry: tuple[int, State]) -> Array:
+        return (carry[1].stop == Stop.RUNNING).any() & (carry[0] < most)
+
+    def step(carry: tuple[int, State]) -> tuple[int, State]:
+        count, state = carry
+        return count + 1, choose(state.stop == Stop.RUNNING, climber.advance(state, room), state)
+
+    return newton.conclude(jax.lax.while_loop(unfinished, step, (0, climber.state()))[1], room)
+
+
+def _on_host(batch: Batch, run: Run) -> Outcome:
+    """Take the steps in NumPy, and evaluate only the problems that are still running.
 
     The stragglers of all chunks are gathered with their state, so that no chunk waits for a few problems.
     """
@@ -101,9 +168,10 @@ def drive(batch: Batch, run: Run) -> Outcome:
         while True:
             state = climber.advance(state, room, among)
             if state.stop.all():
-                return outcomes.record(
+                outcomes.record(
                     chunk.index if among is None else chunk.index[among], newton.conclude(state, room)
                 )
+                return None
             if not state.stop.any():
                 continue
             among = np.arange(chunk.size) if among is None else among

@@ -1,4 +1,4 @@
-"""Curves, free-form models and streams. There is no design to examine, so the solver's verdict mostly stands."""
+"""Curves, free-form models and streams. With no design to examine, the solver's verdict mostly stands."""
 
 import numpy as np
 

@@ -42,7 +42,8 @@ def maximize(
     if model.penalty is None or model.penalty.in_covariance:
         return outcome
     information = batch.sum(type(model).evaluate, outcome.coef, repeated=True).information
-    return outcome._replace(cov=linalg.inverse(information.T, diagonals(outcome.cov).T != 0).T)
+    cov = linalg.inverse(information.T, diagonals(outcome.cov).T != 0)
+    return outcome._replace(cov=cov.T)  # type: ignore[arg-type]
 
 
 def _on_chunks(batch: Batch, run: Run, function: Callable[[Climber], Tree]) -> Tree:
@@ -79,7 +80,7 @@ def _curve(batch: Batch, run: Run, drive: Drive) -> Outcome:
 
 
 def _from_common_columns(batch: Batch, run: Run) -> Run:
-    """Where only the last columns differ between problems, as in a screen, take a step from the fit of the others."""
+    """Where only the last columns differ between problems, as in a screen, step from the fit of the rest."""
     model = batch.objective
     if not isinstance(model, Regression) or len(model.designs) > 1 or batch.size == 1:
         return run
@@ -151,4 +152,4 @@ def _descend(model: Objective, start: Array, box: Box, optimizer: Any, rules: Ru
         return first_order.descend(evaluate, start, box, optimizer, rules)
 
     leaves, structure = jax.tree.flatten((model, start, box))
-    return tuple(vmapped(lambda own: of_problem(*structure.unflatten(own)), 1, leaves))  # type: ignore[return-value]
+    return tuple(vmapped(lambda own: of_problem(*jax.tree.unflatten(structure, own)), 1, leaves))  # type: ignore[return-value]

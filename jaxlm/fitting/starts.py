@@ -3,12 +3,13 @@
 Everything here is a sum over rows, so a start is found in the same way wherever the rows are.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlm.designs import Linear
 from jaxlm.families.likelihood import Likelihood, Values, observed, precision
 from jaxlm.families.links import POSITIVE, PROBABILITY, REAL
 from jaxlm.numerics import linalg
@@ -22,7 +23,7 @@ _LONGEST_STEP = 2.0  # in a further predictor, whose likelihood often has a plat
 
 
 class _Equations(NamedTuple):
-    """The normal equations of one predictor: XᵀWX, and XᵀW times a target, a column of ones and the offset."""
+    """One predictor's normal equations: XᵀWX, and XᵀW times a target, a column of ones and the offset."""
 
     gram: Array
     target: Array | None
@@ -87,7 +88,7 @@ def stride(model: Objective, total: Total) -> Array | None:
 
 
 def _further_reaches(model: Regression) -> list[Array]:
-    return [d.reach(model.length).astype(model.rows.count.dtype) for d in model.designs[1:]]  # type: ignore[attr-defined]
+    return [cast(Linear, d).reach(model.length).astype(model.rows.count.dtype) for d in model.designs[1:]]
 
 
 def _least_squares(gram: Array, right: Array, base: Array, free: Array) -> Array:
@@ -138,12 +139,16 @@ def _first_equations(
 def _equations(
     model: Regression, k: int, weights: Array | float, target: Array | None, constants: bool
 ) -> _Equations:
-    design, offset, counted = model.designs[k], model.rows.offsets[k], model.rows.counted(weights)
+    design, offset, counted = (
+        cast(Linear, model.designs[k]),
+        model.rows.offsets[k],
+        model.rows.counted(weights),
+    )
     sides = [
         None if rows is None else design.score(model.rows.counted(weights * rows))
         for rows in (target, offset)
-    ]  # type: ignore[attr-defined]
-    return _Equations(design.gram(counted), sides[0], design.score(counted) if constants else None, sides[1])  # type: ignore[attr-defined]
+    ]
+    return _Equations(design.gram(counted), sides[0], design.score(counted) if constants else None, sides[1])
 
 
 def _first_guess(
@@ -185,7 +190,7 @@ def _further_equations(model: Regression, k: int) -> _Equations:
 
 
 def _further_guesses(model: Regression, total: Total, coef: Array) -> dict[int, list[Array]]:
-    """Return constant values for each further predictor, given the first. The first of them is the usual one."""
+    """Return constant values for each further predictor, given the first. The usual one comes first."""
     likelihood, guesses = model.likelihood, {}
     for k, (top, bottom) in enumerate(total(_further_sums, coef) if model.designs[1:] else (), 1):
         guess, neutral = over_problems(_on_link, likelihood, top / bottom, k=k)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.solvers import Stop
 
-Flags = Array | bool
+Flags = Array | np.bool_ | bool
 
 
 class Status(IntEnum):

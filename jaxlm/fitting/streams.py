@@ -70,7 +70,7 @@ def _for_stream(guess: Estimates, model: Regression) -> Estimates:
 
 
 def _witnesses(stream: Stream, guess: Estimates) -> Regression | None:
-    """Return rows that move in a direction that the sample does not inform, or cannot be where it puts them."""
+    """Return rows that move in a direction that the sample leaves open, or cannot be where it puts them."""
     vectors = np.concatenate([guess.null[0].T, guess.unbounded[0].T])
     anywhere = np.arange(len(vectors)) < len(vectors) // 2  # the others are silent in rows at a limit
     used = vectors.any(axis=1)
@@ -108,7 +108,9 @@ def _change(model: Regression, vector: Array) -> Array:
 
 
 def _pinned(model: Regression, limit: Limit | None) -> Array:
-    return np.zeros((1, 1), bool) if limit is None else abs(_change(model, limit.direction)) > 0.5
+    if limit is None:
+        return np.zeros((1, 1), bool)
+    return _change(model, limit.direction) ** 2 > 0.25
 
 
 def _misplaced(model: Regression, coef: Array) -> Array:

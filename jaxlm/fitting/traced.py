@@ -10,16 +10,14 @@ import numpy as np
 from jax import Array
 
 from jaxlm.designs import Dense
-from jaxlm.fitting import plans
-from jaxlm.fitting.loop import Climber, Run
+from jaxlm.fitting import loop, plans
 from jaxlm.fitting.status import Status, classify
 from jaxlm.numerics import linalg
-from jaxlm.numerics.arrays import choose
 from jaxlm.numerics.batches import apply
 from jaxlm.objectives import Box, Regression
 from jaxlm.runtime import compiler
 from jaxlm.runtime.whole import Whole, in_chunks
-from jaxlm.solvers import Outcome, Rules, Stop, newton
+from jaxlm.solvers import Outcome, Rules
 
 
 class Result(NamedTuple):
@@ -77,28 +75,16 @@ def _whitened(model: Regression) -> tuple[Regression, Array | None]:
     T = jnp.where(independent, T, eye)
     design = Dense(jnp.where(present, complete @ T, X[0])[None])
     transform = jnp.eye(model.width, dtype=X.dtype).at[:width, :width].set(T)
-    return replace(model, designs=(design, *model.designs[1:])), transform[None]
-
-
-def _drive(whole: Whole, run: Run) -> Outcome:
-    """Run Newton's method in one compiled loop. A problem that has stopped waits for its neighbours."""
-    climber = Climber(run._replace(start=jnp.asarray(run.start)), whole.objective, whole)  # type: ignore[arg-type]
-    room = climber.room()
-
-    def step(state: newton.State) -> newton.State:
-        return choose(state.stop == Stop.RUNNING, climber.advance(state, room), state)
-
-    end = jax.lax.while_loop(lambda state: (state.stop == Stop.RUNNING).any(), step, climber.state())
-    return newton.conclude(end, room)
+    penalty = model.penalty and model.penalty.rotated(transform[None])
+    return replace(model, designs=(design, *model.designs[1:]), penalty=penalty), transform[None]
 
 
 def _constraints(model: Regression, given: Constraints | None) -> tuple[Any, Box]:
     if given is not None:
         return given
-    start, *bounds = (
-        np.full((1, model.width), value, model.rows.y.dtype) for value in (np.nan, -np.inf, np.inf)
+    return np.full((1, model.width), np.nan, model.rows.y.dtype), Box.unbounded(
+        model.width, model.rows.y.dtype
     )
-    return start, Box(*bounds)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
@@ -107,7 +93,12 @@ def _maximum(model: Regression, constraints: Constraints | None, size: int, sett
     start, box = _constraints(model, constraints)
     with jax.default_matmul_precision("highest"):
         return plans.maximize(
-            Whole(model, size), start, box, settings.rules.patient(), settings.optimizer, _drive
+            Whole(model, size),  # type: ignore[arg-type]
+            start,
+            box,
+            settings.rules.patient(),
+            settings.optimizer,
+            loop.drive_traced,
         )  # type: ignore[arg-type]
 
 
@@ -170,7 +161,7 @@ def _solve(
     spoilt = jnp.where(invalid | (status == Status.NOT_IDENTIFIED.value), jnp.nan, 1)
     started = jnp.where(jnp.isfinite(outcome.value), spoilt, jnp.nan)
     return Result(
-        coef * spoilt[:, None], cov * unknown[:, None, None], loglik * started, status.astype(jnp.int32)
+        coef * spoilt[:, None], cov * unknown[:, None, None], loglik * started, jnp.asarray(status, jnp.int32)
     )
 
 

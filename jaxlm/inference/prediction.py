@@ -178,7 +178,7 @@ def _predictor(new: NewRows, design: NewDesign, coef: np.ndarray, part: slice) -
         if vectors is None or not (used := vectors[:, part].any(axis=(0, 1))).any():
             return np.zeros((1, 1), bool)
         vectors = vectors[:, part][:, :, used]
-        among = vectors.any(axis=(1, 2))
+        among = np.asarray(vectors.any(axis=(1, 2)))
         return (
             new.tiled(
                 lambda tile: np.abs(design.signs(vectors, tile)) @ np.ones(used.sum()),

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxlm.designs import Constant, Design
 from jaxlm.families import bind
@@ -19,7 +20,7 @@ from jaxlm.inputs.dependence import dependence_of, read_error_cov, read_labels, 
 from jaxlm.inputs.problem import Context, Problem, rules_for
 from jaxlm.numerics.batches import Selection
 from jaxlm.numerics.conditioning import EPS
-from jaxlm.objectives import Jeffreys, Regression, Rows
+from jaxlm.objectives import Jeffreys, Penalty, Regression, Rows
 from jaxlm.options import Options
 from jaxlm.runtime import Batch, Segments
 from jaxlm.runtime.watch import Watch
@@ -180,8 +181,12 @@ def assemble(
     )
     rows = rows.map(lambda leaf: flatten(leaf, shape, 1))
     likelihood = bind(family, list(rows.columns), dtype)
-    penalty = Jeffreys(np.zeros(1, dtype)) if options.firth else None
-    return Regression(likelihood, designs, rows, penalty=penalty), names, shape
+    return Regression(likelihood, designs, rows, penalty=penalty_of(options, names, dtype)), names, shape
+
+
+def penalty_of(options: Options, names: Sequence[str], dtype: DTypeLike) -> Penalty | None:
+    """Return the penalty that the options ask for, on the coefficients `names`."""
+    return Jeffreys(np.zeros(1, dtype)) if options.firth else None
 
 
 def per_row(numbers: Mapping[str, Any], rows: int) -> dict[str, Any]:

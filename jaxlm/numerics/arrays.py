@@ -21,7 +21,7 @@ def namespace(*arrays: object) -> ModuleType:
 
 
 def unfused(array: Array) -> Array:
-    """Return `array`, so that XLA does not fold a transpose into a matrix product and take a slower library."""
+    """Return `array`, and keep XLA from folding a transpose into its product, which is much slower."""
     return array if isinstance(array, np.ndarray) else jax.lax.optimization_barrier(array)
 
 
@@ -99,8 +99,6 @@ def totals_by_code(values: Array, codes: Array, size: int) -> Array:
     if problems > 1:
         codes = codes + size * xp.arange(problems)[:, None]
     if xp is np:
-        totals = np.bincount(codes.ravel(), values.ravel(), problems * size)
-    else:
-        places = jnp.zeros(problems * size, values.dtype).at[codes.ravel()]
-        totals = places.add(values.ravel(), mode="promise_in_bounds", wrap_negative_indices=False)
-    return totals.reshape(problems, size)
+        return np.bincount(codes.ravel(), values.ravel(), problems * size).reshape(problems, size)
+    places = jnp.zeros(problems * size, values.dtype).at[codes.ravel()]
+    return places.add(values.ravel(), mode="promise_in_bounds", wrap_negative_indices=False).reshape(-1, size)

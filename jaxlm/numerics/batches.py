@@ -1,13 +1,14 @@
-"""Trees of batched arrays. Each array has a leading axis: an entry for each problem, or one that all share."""
+"""Trees of batched arrays. Each has a leading axis: an entry for each problem, or one that all share."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from jaxlm.numerics.arrays import Array, Tree, namespace
 
+Batched = TypeVar("Batched", bound=Array)
 Index = np.ndarray | slice | list[int]
 
 
@@ -61,7 +62,7 @@ def shared(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf[None], tree)
 
 
-def repeated_for(leaf: np.ndarray, size: int) -> np.ndarray:
+def repeated_for(leaf: Batched, size: int) -> Batched:
     """Return a batched array with an entry for each of `size` problems, even if they share it."""
     return leaf if len(leaf) == size else namespace(leaf).broadcast_to(leaf, (size, *leaf.shape[1:]))
 

@@ -52,7 +52,7 @@ class Basis(NamedTuple):
         return diagonals(self.null) != 0
 
     def to_working(self, coef: np.ndarray) -> np.ndarray:
-        """Return z for a start `coef`. Where only some entries are given, they are coordinates of their own."""
+        """Return z for a start `coef`. If only some entries are given, they are coordinates already."""
         missing = np.isnan(coef)
         if missing.all():
             return coef
@@ -65,12 +65,11 @@ def triangle(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return R with RᵀR = XᵀWX, by Householder's QR on blocks of rows."""
     n, p = X.shape[-2:]
     step = max(_BLOCK // max(p, 1), 4 * p)
-    R = None
+    R = np.zeros((max(len(X), len(weights)), 0, p))
     for first in range(0, n, step):
         root = np.sqrt(weights[:, first : first + step, None], dtype=np.float64)
         block = np.where(root > 0, X[:, first : first + step], 0) * root
-        R = np.linalg.qr(block if R is None else np.concatenate([R, block], axis=1), mode="r")
-    assert R is not None
+        R = np.asarray(np.linalg.qr(np.concatenate([R, block], axis=1) if first else block, mode="r"))
     return R
 
 
@@ -155,7 +154,7 @@ def rotated(X: np.ndarray, transform: np.ndarray) -> np.ndarray:
 
 
 def inflation(gram: np.ndarray) -> float:
-    """Return the largest variance inflation factor of one Gram matrix, which is infinite if it is singular."""
+    """Return the largest variance inflation factor of one Gram matrix: infinite if it is singular."""
     scale = np.sqrt(np.diag(gram))
     try:
         root = np.linalg.inv(np.linalg.cholesky(gram / np.outer(scale, scale)))

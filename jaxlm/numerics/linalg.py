@@ -96,7 +96,7 @@ def _goes_along_batch(matrix: Array) -> bool:
 
 
 def _factor(matrix: Array, right: Array | None = None) -> np.ndarray:
-    """Return Cholesky's upper factor U, and beside it U⁻ᵀ · right. What is below its diagonal is never set."""
+    """Return Cholesky's upper factor U, and beside it U⁻ᵀ · right. Nothing is set below the diagonal."""
     width = len(matrix)
     rows = np.empty((width, width + (right is not None), matrix.shape[-1]))
     for k in range(width):
@@ -139,7 +139,7 @@ def _squared(root: Array) -> np.ndarray:
 
 
 def _cholesky_each(matrices: np.ndarray) -> np.ndarray:
-    """Return the lower factors of `(problems, p, p)`. NumPy raises for all if one fails, so halve until it does not."""
+    """Return the lower factors of `(problems, p, p)`. NumPy raises if one fails, so halve the batch then."""
     try:
         return np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
@@ -154,29 +154,35 @@ def _unit_factors(matrix: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     NumPy has no triangular solver, and the pivoting of its general one would depend on the columns' units.
     """
     scale = 1 / np.sqrt(matrix.diagonal())
-    unit = matrix.T * scale[:, None] * scale[..., None]
+    unit = np.asarray(matrix).T * scale[:, None] * scale[..., None]
     return unit, _cholesky_each(unit), scale
 
 
-def _sound(matrices: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """Return `matrices`, with the identity for those whose factor shows no definite pivots."""
-    definite = (factors.diagonal(0, 1, 2) > _LEAST_ROOT).all(axis=1)
-    return (
-        matrices if definite.all() else np.where(definite[:, None, None], matrices, np.eye(matrices.shape[1]))
-    )
+def _definite(factors: np.ndarray) -> np.ndarray:
+    return np.asarray((factors.diagonal(0, 1, 2) > _LEAST_ROOT).all(axis=1))
+
+
+def _on_definite(
+    routine: Callable[..., np.ndarray], definite: np.ndarray, *operands: np.ndarray
+) -> np.ndarray:
+    """Return a routine's results, shaped like its last operand: NaN where a matrix is not `definite`."""
+    if definite.all():
+        return routine(*operands)
+    results = np.full(operands[-1].shape, np.nan)
+    results[definite] = routine(*(a[definite] for a in operands))
+    return results
 
 
 def _solve_by_library(matrix: Array, right: Array) -> tuple[np.ndarray, np.ndarray]:
     unit, factors, scale = _unit_factors(matrix)
-    solution = np.linalg.solve(_sound(unit, factors), (right.T * scale)[..., None])[..., 0]
-    return (solution * scale).T, np.square(factors.diagonal(0, 1, 2) / scale).T
+    solution = _on_definite(np.linalg.solve, _definite(factors), unit, np.asarray(right.T * scale)[..., None])
+    return (solution[..., 0] * scale).T, np.square(factors.diagonal(0, 1, 2) / scale).T
 
 
 def _root_by_library(matrix: Array) -> tuple[np.ndarray, np.ndarray]:
     _, factors, scale = _unit_factors(matrix)
-    roots = factors.diagonal(0, 1, 2)
-    known = np.where((roots > _LEAST_ROOT).all(axis=1, keepdims=True), scale, np.nan)
-    return (np.linalg.inv(_sound(factors, factors).mT) * known[..., None]).T, np.square(roots / scale).T
+    inverted = _on_definite(np.linalg.inv, _definite(factors), factors.mT)
+    return (inverted * scale[..., None]).T, np.square(factors.diagonal(0, 1, 2) / scale).T
 
 
 # Traced.
@@ -250,16 +256,16 @@ _cholesky = partial(jax.lax.linalg.cholesky, symmetrize_input=False)
 _triangular = partial(jax.lax.linalg.triangular_solve, left_side=True, lower=True)
 
 
-def _solve_one(matrix: Array, right: Array) -> tuple[Array, Array]:
+def _solve_one(matrix: jax.Array, right: Array) -> tuple[Array, Array]:
     factor = _cholesky(matrix)
     return _triangular(factor, _triangular(factor, right), transpose_a=True), factor.diagonal() ** 2
 
 
-def _root_one(matrix: Array) -> tuple[Array, Array]:
+def _root_one(matrix: jax.Array) -> tuple[Array, Array]:
     factor = _cholesky(matrix)
     return _triangular(factor, jnp.eye(len(matrix), dtype=matrix.dtype)), factor.diagonal() ** 2
 
 
-def _invert_one(matrix: Array) -> tuple[Array, Array]:
+def _invert_one(matrix: jax.Array) -> tuple[Array, Array]:
     root, pivots = _root_one(matrix)
     return root.T @ root, pivots

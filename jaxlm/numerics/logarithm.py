@@ -1,6 +1,6 @@
 """Logarithms that are cheap to differentiate and to compute.
 
-For float64 on a CPU, JAX before 0.12 calls the C library for each element, which is a third of a logistic fit.
+For float64 on a CPU, JAX before 0.12 calls the C library for each element: a third of a logistic fit.
 The series here is plain arithmetic, four times as fast, and right to 2 ulp.
 """
 

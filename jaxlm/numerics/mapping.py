@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.numerics.steps import Steps
@@ -87,7 +87,7 @@ def _in_jax(traced: _Traced, arrays: list[Array], axes: int) -> list[jax.Array]:
 @_in_jax.defjvp
 def _(traced: _Traced, axes: int, primals: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:
     """Differentiate the function as it was traced, since its steps have lost any custom derivatives."""
-    whole = partial(vmapped, lambda inputs: jax.extend.core.jaxpr_as_fun(traced.closed)(*inputs), axes)
+    whole = partial(vmapped, lambda inputs: jaxpr_as_fun(traced.closed)(*inputs), axes)
     with jax.default_matmul_precision("highest"):
         values, changes = _in_jax(traced, *primals, axes), jax.jvp(whole, primals, tangents)[1]
     return values, [
@@ -96,7 +96,7 @@ def _(traced: _Traced, axes: int, primals: Any, tangents: Any) -> tuple[list[jax
 
 
 def vmapped(function: Callable[[Any], Any], axes: int, arrays: Sequence[Array]) -> list[jax.Array]:
-    """Map a function of a list of arrays over their leading `axes`, on which an array of length 1 is shared."""
+    """Map a function of a list of arrays over their leading `axes`, on which a length of 1 is shared."""
     if not axes:
         return function(arrays)
     mapped = [None if len(a) == 1 else 0 for a in arrays]

@@ -25,7 +25,14 @@ _IN_NUMPY = _RENAMED | {name: name for name in f"{_ALIKE} {_ANGLES}".split()}
 _IN_SCIPY = {"logistic": "expit", "lgamma": "gammaln", "erf_inv": "erfinv"}
 _IN_SCIPY |= {"igamma": "gammainc", "igammac": "gammaincc", "bessel_i0e": "i0e", "bessel_i1e": "i1e"}
 _IN_SCIPY |= {name: name for name in ("erf", "erfc", "digamma", "polygamma")}
-_REDUCTIONS = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min, "and": np.all, "or": np.any}
+_REDUCTIONS: dict[str, Rule] = {
+    "sum": np.sum,
+    "prod": np.prod,
+    "max": np.max,
+    "min": np.min,
+    "and": np.all,
+    "or": np.any,
+}
 
 
 def rule_for(name: str, settings: dict[str, Any], dtype: np.dtype) -> Rule | None:

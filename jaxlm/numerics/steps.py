@@ -116,11 +116,8 @@ class Steps:
         """Return the equation's result if it is an operand or a constant."""
         if len(equation.outvars) != 1:
             return None
-        name, result, known = (
-            equation.primitive.name,
-            equation.outvars[0].aval,
-            [self._constants.get(i) for i in operands],
-        )
+        name, result = equation.primitive.name, equation.outvars[0].aval
+        known = [self._constants.get(i) for i in operands]
         scalars = [
             value.item() if isinstance(value, np.ndarray) and not value.ndim else None for value in known
         ]
@@ -134,11 +131,13 @@ class Steps:
             return operands[:1]
         if name in _NEUTRAL and scalars[0] == _NEUTRAL[name] and name not in ("div", "sub"):
             return operands[1:]
-        if all(isinstance(value, np.ndarray) for value in known) and (rule := _rule(equation)):
-            if result.size <= _MOST_FOLDED and not equation.primitive.multiple_results:
-                value = np.asarray(rule(*map(_with_batch_axes, known)), result.dtype)
-                return (self._constant(value.reshape(result.shape)),)
-        return None
+        is_constant = all(isinstance(value, np.ndarray) for value in known)
+        if not is_constant or equation.primitive.multiple_results or not (rule := _rule(equation)):
+            return None
+        if result.size > _MOST_FOLDED:
+            return None
+        value = np.asarray(rule(*map(_with_batch_axes, known)), result.dtype)
+        return (self._constant(value.reshape(result.shape)),)
 
     def _added(self, equation: JaxprEqn, operands: tuple[int, ...]) -> tuple[int, ...]:
         """Return the results of a new step, or of an earlier one that is the same."""
@@ -182,7 +181,7 @@ class Steps:
 
 
 def _rule(equation: JaxprEqn) -> primitives.Rule | None:
-    types = [getattr(var.aval, "dtype", None) for var in (*equation.outvars, *equation.invars)]
+    types: list[Any] = [getattr(var.aval, "dtype", None) for var in (*equation.outvars, *equation.invars)]
     if not equation.outvars or not all(isinstance(one, np.dtype) and one.kind in "bif" for one in types):
         return None
     return primitives.rule_for(equation.primitive.name, equation.params, types[0])

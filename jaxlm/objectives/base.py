@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxlm.numerics.arrays import Array
 
@@ -17,6 +18,10 @@ class Box(NamedTuple):
 
     lower: Any
     upper: Any
+
+    @classmethod
+    def unbounded(cls, width: int, dtype: DTypeLike = np.float64) -> "Box":
+        return cls(np.full((1, width), -np.inf, dtype), np.full((1, width), np.inf, dtype))
 
     @property
     def held(self) -> Any:
@@ -32,7 +37,7 @@ class Box(NamedTuple):
     def clip(self, coef: Array) -> Array:
         return coef.clip(self.lower, self.upper)
 
-    def holding(self, columns: np.ndarray, values: float | np.ndarray = 0.0) -> "Box":
+    def holding(self, columns: np.ndarray | np.bool_, values: float | np.ndarray = 0.0) -> "Box":
         """Return the box with these coefficients held at `values`."""
         return Box(*(np.where(columns, values, bound) for bound in self))
 
@@ -67,8 +72,8 @@ class Penalty(ABC):
         """Return what it adds at `coef` `(problems, p)`: its value, its gradient, and minus its Hessian."""
 
     @abstractmethod
-    def rotated(self, transform: np.ndarray) -> Self:
-        """Return the same penalty as a function of z, where coef = transform @ z."""
+    def rotated(self, transform: Array) -> Self:
+        """Return the same penalty as a function of z, where coef = transform @ z: `(problems, p, p)`."""
 
     def determines(self) -> np.ndarray:
         """Return which coefficients `(problems, p)` it determines without any row. They are never aliased."""

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlm.numerics.arrays import Array
 from jaxlm.numerics.mapping import over_problems
 from jaxlm.numerics.programs import Program
-from jaxlm.objectives.base import Evaluation, Objective, Penalty
+from jaxlm.objectives.base import Evaluation, Objective
 
 
 @jax.tree_util.register_dataclass
@@ -19,10 +19,9 @@ class FreeForm(Objective):
     function: Program  # of (coef, data): one value for each row, or their sum
     data: Any
     size: int = field(metadata={"static": True})
-    count: Array | None = None  # how often each row occurs in a resample
-    penalty: Penalty | None = None
+    count: Any = None  # how often each row occurs in a resample
 
-    gaps = False
+    penalty, gaps = None, False
 
     @property
     def width(self) -> int:
@@ -42,7 +41,8 @@ class FreeForm(Objective):
 
     def evaluate(self, coef: Array) -> Evaluation:
         nobs = np.full(1, self.length, coef.dtype)
-        return Evaluation(*over_problems(_derivatives, self, coef), nobs, nobs, nobs)
+        value, score, information = over_problems(_derivatives, self, coef)
+        return Evaluation(value, score, information, nobs, nobs, nobs)
 
     def loglik_rows(self, coef: Array) -> Array:
         return over_problems(_rows, self, coef)

@@ -26,11 +26,11 @@ class Quadratic(Penalty):
         pull = apply(self.matrix, coef)
         return -(coef * pull).sum(axis=1) / 2, -pull, self.matrix
 
-    def rotated(self, transform: np.ndarray) -> "Quadratic":
-        return Quadratic(transform.mT @ self.matrix[:] @ transform)
+    def rotated(self, transform: Array) -> "Quadratic":
+        return Quadratic(transform.mT @ self.matrix @ transform)
 
     def determines(self) -> np.ndarray:
-        return diagonals(self.matrix[:]) > 0
+        return diagonals(self.matrix) > 0
 
 
 @jax.tree_util.register_dataclass
@@ -59,9 +59,9 @@ class Jeffreys(Penalty):
             curvature = curvature + (changes @ inverse[:, None] @ changes).sum(axis=1) / 2
         return xp.log(pivots).sum(axis=0) / 2 + self.constant, score, curvature
 
-    def rotated(self, transform: np.ndarray) -> "Jeffreys":
-        cleared = np.eye(transform.shape[-1]) * ~transform.any(axis=1, keepdims=True)
-        return Jeffreys(self.constant[:] - np.linalg.slogdet(transform + cleared)[1])
+    def rotated(self, transform: Array) -> "Jeffreys":
+        cleared = np.eye(transform.shape[-1], dtype=transform.dtype) * ~transform.any(axis=1, keepdims=True)
+        return Jeffreys(self.constant - namespace(transform).linalg.slogdet(transform + cleared)[1])
 
 
 def _weight(likelihood: Likelihood, values: Values, etas: list[jax.Array]) -> list[jax.Array]:

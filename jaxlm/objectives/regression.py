@@ -85,7 +85,7 @@ class Regression(Objective):
             eta = eta if offset is None else eta + offset
             if self.limit is not None:
                 drift = design.predict(self.limit.direction[:, part])
-                eta = xp.where(abs(drift) > 0.5, xp.sign(drift) * self.limit.depth[:, k, None], eta)
+                eta = xp.where(xp.abs(drift) > 0.5, xp.sign(drift) * self.limit.depth[:, k, None], eta)
             # A NaN in a row that is left out must not reach a reverse-mode gradient.
             etas.append(xp.where(self.rows.usable, eta, self.likelihood.inside(k)) if self.gaps else eta)
         return etas

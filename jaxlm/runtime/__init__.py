@@ -1,4 +1,4 @@
-"""Runs functions of an objective on its rows: in NumPy or compiled, in chunks, on threads, devices or streams.
+"""Runs functions of an objective on its rows: in NumPy or compiled, on threads, devices or streams.
 
 It knows no statistics, and nothing else compiles.
 """

@@ -3,21 +3,22 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import cycle
 from typing import Any, Generic, Self, TypeVar
 
 import jax
 import numpy as np
 
 from jaxlm.numerics.arrays import Tree
-from jaxlm.numerics.batches import Selection, as_slice, repeated_for, select, take, to_host
+from jaxlm.numerics.batches import Selection, as_slice, select, take, to_host
 from jaxlm.objectives import Objective
 from jaxlm.runtime import sizes
-from jaxlm.runtime.chunks import Chunk, Part
+from jaxlm.runtime.chunks import Chunk, Compiles, Tiles
 from jaxlm.runtime.compiler import Call
 from jaxlm.runtime.devices import default_device
 from jaxlm.runtime.groups import Segments
 from jaxlm.runtime.progress import tracked
-from jaxlm.runtime.sizes import Tiling, bucket
+from jaxlm.runtime.sizes import Tiling
 from jaxlm.runtime.threads import cores, in_parallel
 
 Model = TypeVar("Model", bound=Objective, covariant=True)
@@ -49,9 +50,18 @@ class Batch(Generic[Model]):
         """Whether each problem is read in blocks of rows."""
         return not self.groups and self._tiling.length < self.length
 
+    @property
+    def compiles_loops(self) -> bool:
+        """Whether it repays compiling a whole loop, which then needs the host only at its end."""
+        if self.groups or self.is_tall or not self._compiles.repeated:
+            return False
+        return not self._on_cpu or self.size * min(cores(), 8) >= sizes.LOOPED
+
     def select(self, index: np.ndarray) -> "Batch[Model]":
         """Return these problems, in this order and with any repeats, without copying their data."""
         objective = jax.tree.map(lambda leaf: select(leaf, index), self.objective)
+        if self.objective.penalty is not None:  # it is small, and computes with its arrays as they are
+            objective = replace(objective, penalty=take(self.objective.penalty, index))  # type: ignore[type-var]
         return Batch(objective, len(index), self.groups and self.groups.select(index), self.devices)
 
     def changed(self, change: Callable[[Any], Any]) -> Self:
@@ -81,58 +91,48 @@ class Batch(Generic[Model]):
         self, function: Callable[..., Any], *arguments: Any, compiled: bool = False, **options: Any
     ) -> Any:
         """Return for each problem a result that needs all its rows at once. If `compiled`, it needs JAX."""
-        whole = [self._chunks(index, self._tiled(length)) for index, length in self._by_length()]
-        chunks = [
-            replace(chunk, compiles=(True, True)) if compiled else chunk for some in whole for chunk in some
+        compiles = Compiles(True, True) if compiled else self._compiles
+        by_length = [
+            self._chunks(index, self._tiled(length), compiles) for index, length in self._by_length()
         ]
-        return self._gathered(chunks, function, arguments, options)
+        return self._gathered(
+            [chunk for chunks in by_length for chunk in chunks], function, arguments, options
+        )
 
     def rows(self, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
         """Return a float for each row: `(size, n)`. Under `groups`, `(1, n)` in the table's order."""
-        call, shape, out = (
-            Call(function, tuple(static.items())),
-            (1 if self.groups else self.size, self.length),
-            None,
-        )
+        call, out = Call(function, tuple(static.items())), None
+        turns = [(chunk, part) for chunk in self.chunks() for part in chunk.parts]
 
-        def of_part(turn: tuple[Chunk, Part]) -> tuple[Part, Any]:
+        def of_turn(turn: tuple[Chunk, Tiles]) -> Any:
             chunk, part = turn
-            return part, chunk.on_tiles(
-                replace(part, kept={}), call, take(arguments, part.problems), None, False
-            )
+            return chunk.run(call, replace(part, copies={}), take(arguments, part.problems))
 
-        for part, values in in_parallel(
-            of_part, [(chunk, part) for chunk in self.chunks() for part in chunk.parts]
-        ):
+        for (_, part), values in zip(turns, in_parallel(of_turn, turns), strict=True):
             if out is None:
-                out = jax.tree.map(lambda _: np.full(shape, np.nan), values)
-            for whole, leaf in zip(jax.tree.leaves(out), jax.tree.leaves(values), strict=True):
-                if part.real is None:
-                    whole[as_slice(part.problems), part.rows] = leaf[:, : self.length - part.rows.start][
-                        :, : part.rows.stop - part.rows.start
-                    ]
-                else:
-                    whole[0, part.rows[part.real]] = np.broadcast_to(leaf, part.real.shape)[part.real]
-        return jax.tree.map(lambda a: a[: shape[0]], out)
+                out = jax.tree.map(
+                    lambda _: np.full((1 if self.groups else self.size, self.length), np.nan), values
+                )
+            jax.tree.map(part.paste, values, out)
+        return out
 
     def each(self, function: Callable[[Chunk], Tree], chunks: list[Chunk]) -> Iterable[Tree]:
-        """Return `function` of each chunk, in order. They run side by side, and then free their copies."""
+        """Return `function` of each chunk, in order. They run side by side."""
 
         def run(chunk: Chunk) -> Tree:
             result = function(chunk)
-            for part in chunk.parts:
-                part.kept.clear()
+            chunk.forget()
             return result
 
         return tracked(in_parallel(run, chunks, len(self.devices)), len(chunks), "chunks")
 
-    def on_host(self, entries: int) -> Iterator[tuple[np.ndarray, Model]]:
-        """Yield problems and their whole objective in NumPy, in parts whose dense designs have about `entries`."""
+    def on_host(self, entries: int) -> Iterator[tuple[np.ndarray, Any]]:
+        """Yield runs of problems with their objective in NumPy. A run's designs have about `entries`."""
         for index, length in self._by_length():
             step = max(1, entries // (length * max(1, self.objective.width)))
             for some in np.split(index, range(step, len(index), step)):
                 (part,) = self._parts(some, length, len(some))
-                yield some, to_host(part.cut(self.objective))  # type: ignore[misc]
+                yield some, to_host(part.cut(self.objective))
 
     def _gathered(
         self, chunks: list[Chunk], function: Callable[..., Any], arguments: tuple, options: dict
@@ -142,8 +142,6 @@ class Batch(Generic[Model]):
 
         out = None
         for chunk, results in zip(chunks, self.each(of_chunk, chunks), strict=True):
-            if len(chunks) == 1:
-                return jax.tree.map(lambda leaf: repeated_for(leaf, self.size), results)
             if out is None:
                 out = jax.tree.map(lambda leaf: np.empty((self.size, *leaf.shape[1:]), leaf.dtype), results)
             for whole, leaf in zip(jax.tree.leaves(out), jax.tree.leaves(results), strict=True):
@@ -154,7 +152,7 @@ class Batch(Generic[Model]):
 
     def chunks(self, index: np.ndarray | None = None) -> list[Chunk]:
         """Return all problems, or those in an increasing `index`, in chunks whose rows may be cut apart."""
-        return self._chunks(np.arange(self.size) if index is None else index, self._tiling)
+        return self._chunks(np.arange(self.size) if index is None else index, self._tiling, self._compiles)
 
     def _by_length(self) -> list[tuple[np.ndarray, int]]:
         if not self.groups or not self.size:
@@ -162,103 +160,74 @@ class Batch(Generic[Model]):
         lengths = self.groups.whole_lengths()
         return [(np.flatnonzero(lengths == length), int(length)) for length in np.unique(lengths)]
 
-    def _chunks(self, index: np.ndarray, tiling: Tiling) -> list[Chunk]:
-        edges = self._edges(
-            self.groups.tile_counts(index, tiling.length) if self.groups else np.ones(len(index), int), tiling
-        )
+    def _chunks(self, index: np.ndarray, tiling: Tiling, compiles: Compiles) -> list[Chunk]:
+        tiles = self.groups.tile_counts(index, tiling.length) if self.groups else np.ones(len(index), int)
+        is_long = tiles.sum() * tiling.length * self.objective.work > sizes.THREADED * self.length
+        ways = len(self.devices) if len(self.devices) > 1 else cores() if is_long and self._on_cpu else 1
         chunks = [
             Chunk(
-                some,
+                index[span],
                 self.objective,
+                self._parts(index[span], tiling.length, tiling.lanes),
                 tiling,
-                self._parts(some, tiling.length, tiling.lanes),
-                self._compiles,
-                self._sizes.kept,
+                compiles,
             )
-            for some in (np.split(index, edges) if edges else [index])
+            for span in sizes.shares(tiles, tiling.lanes, ways)
         ]
-        devices = self.devices or ((default_device(),) if self._on_accelerator else (None,))
-        for turn, part in enumerate(part for chunk in chunks for part in chunk.parts):
-            part.device = devices[turn % len(devices)]
+        devices = cycle(self.devices or [None if self._on_cpu else self._device])
+        for part in (part for chunk in chunks for part in chunk.parts):
+            part.device = next(devices)
         return chunks
 
-    def _edges(self, tiles: np.ndarray, tiling: Tiling) -> list[int]:
-        """Return where to split problems with so many tiles each, so that all cores or devices get equal shares."""
-        ends, total, ways = np.cumsum(tiles), int(tiles.sum()), max(len(self.devices), 1)
-        if (
-            ways == 1
-            and not self._on_accelerator
-            and total * tiling.length * self.objective.work > sizes.THREADED * self.length
-        ):
-            ways = cores()
-        count = ways * -(-total // (ways * tiling.lanes))
-        most, edges = -(-total // max(count, 1)), [0]
-        while edges[-1] < len(tiles):
-            done = ends[edges[-1] - 1] if edges[-1] else 0
-            # The last problem may overshoot the share, as long as it fits in the lanes.
-            last = min(
-                np.searchsorted(ends, done + most) + 1, np.searchsorted(ends, done + tiling.lanes, "right")
-            )
-            edges.append(max(int(last), edges[-1] + 1))
-        return edges[1:-1]
-
-    def _parts(self, index: np.ndarray, length: int, lanes: int) -> list[Part]:
-        owners = np.arange(len(index))
+    def _parts(self, index: np.ndarray, length: int, lanes: int) -> list[Tiles]:
         if not self.groups:
-            return [
-                Part(index, owners, slice(first, first + length)) for first in range(0, self.length, length)
-            ]
+            blocks = (
+                slice(first, min(first + length, self.length)) for first in range(0, self.length, length)
+            )
+            return [Tiles(index, np.arange(len(index)), rows) for rows in blocks]
         owners, firsts = self.groups.tiles(index, length)
-        spans = [slice(first, first + lanes) for first in range(0, max(len(owners), 1), max(lanes, 1))]
+        spans = (slice(first, first + lanes) for first in range(0, max(len(owners), 1), max(lanes, 1)))
         return [
-            Part(index[owners[s]], owners[s], *self.groups.rows(index[owners[s]], length, firsts[s]))
+            Tiles(index[owners[s]], owners[s], self.groups.rows(index[owners[s]], length, firsts[s]))
             for s in spans
         ]
 
     @cached_property
-    def _compiles(self) -> tuple[bool, bool]:
-        """Whether to compile a function that runs once, and one that is repeated."""
-        arrays = [
-            a.array if isinstance(a, Selection) else a for a in jax.tree_util.tree_leaves(self.objective)
-        ]
-        if not all(isinstance(array, np.ndarray) for array in arrays):
-            return True, True
+    def _tiling(self) -> Tiling:
+        model, table = self.objective, self._sizes
+        if self.groups:
+            return self._tiled(sizes.group_rows(model, self.groups.sizes.sum() / max(self.size, 1), table))
+        if self.share < 1:  # so that all blocks of a stream share a program
+            return self._tiled(sizes.block_rows(model, table))
+        return self._tiled(sizes.tile_rows(model, len(self.devices) // max(self.size, 1), table))
+
+    def _tiled(self, length: int) -> Tiling:
+        return sizes.tiling(self.objective, self.size, length, bool(self.groups), self._sizes)
+
+    # Where it runs.
+
+    @cached_property
+    def _compiles(self) -> Compiles:
+        leaves = jax.tree_util.tree_leaves(self.objective)
+        if not all(isinstance(a.array if isinstance(a, Selection) else a, np.ndarray) for a in leaves):
+            return Compiles(True, True)
         problems = (self.groups.sizes.sum() / self.length if self.groups else self.size) / self.share
-        repays = partial(sizes.repays_compiling, self.objective, problems, bool(self.groups))
-        if len(self.devices) <= 1 and problems * self.objective.work < min(
-            sizes.COMPILED_WORK, sizes.ALWAYS_COMPILED
-        ):
-            return False, False  # no device need even be found
+        is_spread = len(self.devices) > 1
+        if problems * self.objective.work < sizes.COMPILED_WORK and not is_spread:
+            return Compiles(False, False)  # no device need even be started
         if self._device.platform != "cpu":
-            return True, True
-        return repays(repeated=False), len(self.devices) > 1 or repays(repeated=True)
+            return Compiles(True, True)
+        repays = partial(sizes.repays_compiling, self.objective, problems, bool(self.groups))
+        return Compiles(repays(repeated=False), is_spread or repays(repeated=True))
 
     @property
     def _device(self) -> jax.Device:
         return self.devices[0] if self.devices else default_device()
 
     @property
-    def _on_accelerator(self) -> bool:
-        return self._compiles[True] and self._device.platform != "cpu"
+    def _on_cpu(self) -> bool:
+        return not self._compiles.repeated or self._device.platform == "cpu"
 
     @property
     def _sizes(self) -> sizes.Sizes:
-        return sizes.of_accelerator(self._device) if self._on_accelerator else sizes.CPU
-
-    @cached_property
-    def _tiling(self) -> Tiling:
-        model, length = self.objective, self.length
-        if self.groups:
-            length = sizes.group_rows(model, self.groups.sizes.sum() / max(self.size, 1), self._sizes)
-        elif model.is_linear:
-            block = sizes.block_rows(model, self._sizes)
-            if len(self.devices) > self.size and length >= max(
-                2048, 16 * model.width
-            ):  # a block for each device
-                length = min(block, bucket(-(-length // len(self.devices)), 4))
-            elif length >= 2 * block or self.share < 1:
-                length = block
-        return self._tiled(length)
-
-    def _tiled(self, length: int) -> Tiling:
-        return sizes.tiling(self.objective, self.size, length, bool(self.groups), self._sizes)
+        return sizes.CPU if self._on_cpu else sizes.of_accelerator(self._device)

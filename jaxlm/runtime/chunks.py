@@ -5,10 +5,10 @@ over tiles, so one function of equal tiles serves them all.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,28 +19,44 @@ from jaxlm.numerics.steps import NeedsCompiling
 from jaxlm.objectives import Objective
 from jaxlm.runtime import compiler
 from jaxlm.runtime.compiler import Call, padded
-from jaxlm.runtime.devices import default_device
+from jaxlm.runtime.groups import GroupRows
 from jaxlm.runtime.progress import tracked
 from jaxlm.runtime.sizes import Tiling
 from jaxlm.runtime.threads import in_parallel
 
 
 @dataclass(eq=False)
-class Part:
+class Tiles:
     """Tiles that go to a device together."""
 
     problems: np.ndarray  # each tile's problem in the batch
     owners: np.ndarray  # and in the chunk
-    rows: slice | np.ndarray  # of every tile; for groups, each tile's own in the table
-    real: np.ndarray | None = None  # for groups, which of those rows are not padding
-    device: Any = None  # to which it is sent once, if it is not read in place
-    kept: dict[str, Objective] = field(default_factory=dict)
+    rows: slice | GroupRows  # those of every tile, or each tile's own in a table of groups
+    device: jax.Device | None = (
+        None  # to which they are sent once; None if the default CPU reads them in place
+    )
+    copies: dict[Callable[..., Objective], Objective] = field(default_factory=dict)
 
     def cut(self, objective: Objective) -> Objective:
         """Return the objective whose problems are these tiles."""
         tiles = jax.tree.map(self._of_problems, objective).map_rows(self._of_rows)
         tiles = jax.tree.map(lambda leaf: leaf[:] if isinstance(leaf, Selection) else leaf, tiles)
-        return tiles if self.real is None else tiles.keeping(self.real)
+        return tiles if isinstance(self.rows, slice) else tiles.keeping(self.rows.real)
+
+    def paste(self, values: np.ndarray, whole: np.ndarray) -> None:
+        """Put a value for each row of these tiles into the array of all rows."""
+        if isinstance(self.rows, slice):
+            whole[as_slice(self.problems), self.rows] = values[:, : self.rows.stop - self.rows.start]
+        else:
+            places, real = self.rows
+            whole[0, places[real]] = np.broadcast_to(values, real.shape)[real]
+
+    def at_least_two(self) -> "Tiles":
+        """Return a lone tile twice, or its arrays would pass for shared ones and need another program."""
+        if len(self.problems) != 1:
+            return self
+        rows = self.rows if isinstance(self.rows, slice) else GroupRows(*(a.repeat(2, 0) for a in self.rows))
+        return replace(self, problems=self.problems.repeat(2), rows=rows)
 
     def _of_problems(self, leaf: Array | Selection) -> Array | Selection:
         """Return a view or a selection, so that only the tiles' own rows are ever copied."""
@@ -48,25 +64,31 @@ class Part:
             return leaf
         if isinstance(leaf, Selection):
             return Selection(leaf.array, leaf.index[self.problems])
-        span = as_slice(self.problems)
-        return leaf[span] if isinstance(span, slice) and self.real is None else Selection(leaf, self.problems)
+        span = as_slice(self.problems) if isinstance(self.rows, slice) else self.problems
+        return leaf[span] if isinstance(span, slice) else Selection(leaf, span)
 
     def _of_rows(self, leaf: Array | Selection) -> Array:
-        if self.real is None:
+        if isinstance(self.rows, slice):
             return leaf[:, self.rows]
         if isinstance(leaf, Selection):  # beside one table for all, there can be resampled ones
-            return leaf.array[leaf.index[:, None], self.rows]
-        return leaf[0].take(self.rows, axis=0)
+            return leaf.array[leaf.index[:, None], self.rows.places]
+        return leaf[0].take(self.rows.places, axis=0)
+
+
+class Compiles(NamedTuple):
+    """Which functions are compiled. The others run in NumPy if they can."""
+
+    once: bool
+    repeated: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    index: np.ndarray  # type: ignore[assignment]  # its problems in the batch
+    index: np.ndarray  # its problems in the batch
     objective: Objective  # of the whole batch
+    parts: Sequence[Tiles]  # several for a tall problem, or for a very large group
     tiling: Tiling
-    parts: Sequence[Part]
-    compiles: tuple[bool, bool]  # a function that runs once; one that is repeated
-    most_kept: int  # entries, of its parts' copies
+    compiles: Compiles
 
     @property
     def size(self) -> int:
@@ -79,102 +101,97 @@ class Chunk:
         among: np.ndarray | None = None,
         repeated: bool = False,
         join: np.ufunc = np.add,
-        **static: Hashable,
+        **static: Any,
     ) -> Any:
         """Return the sum over rows of `function(objective, *arguments, **static)`, for each problem.
 
-        `among` are the problems to compute, in increasing order, and the arguments are theirs alone. A function
-        that is `repeated` is compiled sooner. `join` may stand in for addition.
+        `among` are the problems to compute, in increasing order, and the arguments are theirs alone. A
+        function that is `repeated` is compiled sooner. `join` may stand in for addition.
         """
         call = Call(function, tuple(static.items()))
 
-        def of_part(part: Part) -> Any:
-            if part.real is None:
-                return self.on_tiles(part, call, arguments, among, repeated)
-            places = (
-                part.owners if among is None else np.searchsorted(among, part.owners).clip(max=len(among) - 1)
-            )
-            tiles = None if among is None else np.flatnonzero(among[places] == part.owners)
-            places = places if tiles is None else places[tiles]
-            sums = self.on_tiles(part, call, take(arguments, places), tiles, repeated)
+        def of_part(part: Tiles) -> Any:
+            if isinstance(part.rows, slice):
+                return self.run(call, part, arguments, among, repeated)
+            chosen, places = None, part.owners
+            if among is not None:
+                chosen = np.flatnonzero(np.isin(places, among, kind="table"))
+                places = np.searchsorted(among, places[chosen])
+            sums = self.run(call, part, take(arguments, places), chosen, repeated)
             firsts = np.flatnonzero(np.diff(places, prepend=-1))
             return jax.tree.map(lambda a: join.reduceat(repeated_for(a, len(places)).T, firsts, -1).T, sums)
 
-        return reduce(partial(jax.tree.map, join), self.each_part(of_part))
+        sums = tracked(in_parallel(of_part, self.parts), len(self.parts), "blocks")
+        return reduce(partial(jax.tree.map, join), sums)
 
-    def each_part(self, function: Callable[[Part], Tree]) -> Iterable[Tree]:
-        return tracked(in_parallel(function, self.parts), len(self.parts), "blocks")
-
-    def on_tiles(
-        self, part: Part, call: Call, arguments: tuple, tiles: np.ndarray | None, repeated: bool
+    def run(
+        self,
+        call: Call,
+        part: Tiles,
+        arguments: tuple,
+        chosen: np.ndarray | None = None,
+        repeated: bool = False,
     ) -> Any:
-        """Return the results for these `tiles` of a part, or all. The arguments are theirs alone."""
-        tiling, count = self.tiling, len(part.owners if tiles is None else tiles)
-        if not self.compiles[repeated]:
+        """Return the results for the `chosen` tiles of a part, or for all. The arguments are theirs alone."""
+        tiling, chosen = self.tiling, np.arange(len(part.owners)) if chosen is None else chosen
+        if not (self.compiles.repeated if repeated else self.compiles.once):
+            # Gathering a group's rows is dear, so the compiled program's copy serves NumPy too.
+            form = _padded if self.compiles.repeated and not isinstance(part.rows, slice) else _plain
             try:
-                return _in_numpy(call, self._on_host(part), arguments, tiles, count, tiling.piece_on_host)
+                return _in_numpy(call, self._copy(part, form), arguments, chosen, tiling.piece_on_host)
             except NeedsCompiling:
                 pass
-        tiles, device = np.arange(count) if tiles is None else tiles, part.device or default_device()
-        return compiler.run(call, self._on_device(part), arguments, tiles, tiling.lanes, tiling.piece, device)
+        data = self._copy(part, _padded if part.device is None else _sent)
+        return compiler.run(call, data, arguments, chosen, tiling.lanes, tiling.piece, part.device)
 
-    def _on_host(self, part: Part) -> Objective:
-        if self.compiles[True] and part.real is not None:  # one copy of a group's rows serves both
-            return self._kept(part, "padded", self._padded)
-        return self._kept(part, "plain", lambda part: self._prepared(part, _widened))
+    def forget(self) -> None:
+        """Free the copies of the rows."""
+        for part in self.parts:
+            part.copies.clear()
 
-    def _on_device(self, part: Part) -> Objective:
-        if part.device is None:
-            return self._kept(part, "padded", self._padded)
-        return self._kept(part, "sent", lambda part: jax.device_put(self._padded(part), part.device))
-
-    def _kept(self, part: Part, form: str, make: Callable[[Part], Objective]) -> Objective:
-        if (tiles := part.kept.get(form)) is None:
-            tiles = make(part)
-            if len(self.parts) == 1 or len(self.parts) * _entries(tiles) <= self.most_kept:
-                part.kept[form] = tiles
-        return tiles
-
-    def _prepared(self, part: Part, finish: Callable[[Objective], Objective]) -> Objective:
-        tiles = finish(part.cut(self.objective).guarded())
-        return tiles.for_batch() if self.tiling.piece > 1 else tiles
-
-    def _padded(self, part: Part) -> Objective:
-        lanes, length = self.tiling.lanes, self.tiling.length
-
-        def in_lanes(leaf: Array, own: tuple[int, ...], dtype: Any = None) -> Array:
-            shape = (1 if len(leaf) == 1 and part.real is None else lanes, *own)
-            return leaf if leaf.shape == shape and dtype is None else padded(leaf, shape, dtype)
-
-        def finish(tiles: Objective) -> Objective:
-            if tiles.is_linear:
-                tiles = tiles.map_numbers(lambda a: in_lanes(a, (length, *a.shape[2:]), np.float64))
-                tiles = tiles.map_rows(lambda a: in_lanes(a, (length, *a.shape[2:])))
-            else:
-                tiles = _widened(tiles)
-            return jax.tree.map(lambda a: a if len(a) in (1, lanes) else in_lanes(a, a.shape[1:]), tiles)
-
-        return self._prepared(part, finish)
+    def _copy(self, part: Tiles, form: Callable[[Objective, Tiles, Tiling], Objective]) -> Objective:
+        if (data := part.copies.get(form)) is None:
+            data = form(self.objective, part, self.tiling)
+            if len(self.parts) == 1 or len(self.parts) * _entries(data) <= self.tiling.kept:
+                part.copies[form] = data
+        return data
 
 
-def _widened(tiles: Objective) -> Objective:
-    return tiles.map_numbers(lambda leaf: leaf.astype(np.float64, copy=False))
+def _plain(objective: Objective, part: Tiles, tiling: Tiling) -> Objective:
+    """Return the tiles as NumPy works on them."""
+    data = part.cut(objective).guarded().map_numbers(lambda leaf: leaf.astype(np.float64, copy=False))
+    return data.for_batch() if tiling.piece > 1 else data
 
 
-def _entries(tree: Any) -> int:
-    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))
+def _padded(objective: Objective, part: Tiles, tiling: Tiling) -> Objective:
+    """Return the tiles in the shapes for which programs are compiled."""
+
+    def widened(leaf: Array, dtype: type | None = None) -> Array:
+        own = (tiling.length if objective.is_linear else leaf.shape[1], *leaf.shape[2:])
+        return padded(leaf, (1 if len(leaf) == 1 else tiling.lanes, *own), dtype)
+
+    def in_lanes(leaf: Array) -> Array:
+        return leaf if len(leaf) in (1, tiling.lanes) else padded(leaf, (tiling.lanes, *leaf.shape[1:]))
+
+    data = (part.at_least_two() if tiling.lanes > 1 else part).cut(objective).guarded()
+    data = jax.tree.map(in_lanes, data.map_numbers(partial(widened, dtype=np.float64)).map_rows(widened))
+    return data.for_batch() if tiling.piece > 1 else data
 
 
-def _in_numpy(
-    call: Call, data: Objective, arguments: tuple, tiles: np.ndarray | None, count: int, step: int
-) -> Any:
-    if count == 1 and tiles is None and all(len(a) == 1 for a in jax.tree_util.tree_leaves(data)):
+def _sent(objective: Objective, part: Tiles, tiling: Tiling) -> Objective:
+    return jax.device_put(_padded(objective, part, tiling), part.device)
+
+
+def _entries(data: Objective) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(data))
+
+
+def _in_numpy(call: Call, data: Objective, arguments: tuple, chosen: np.ndarray, step: int) -> Any:
+    if len(chosen) <= step and all(len(leaf) == 1 for leaf in jax.tree_util.tree_leaves(data)):
         return call(data, *arguments)
-    spans = [slice(first, min(first + step, count)) for first in range(0, max(count, 1), step)]
-    results = [
-        call(take(data, s if tiles is None else as_slice(tiles[s])), *take(arguments, s)) for s in spans
-    ]
-    return joined(results, [span.stop - span.start for span in spans])
+    spans = [slice(first, first + step) for first in range(0, max(len(chosen), 1), step)]
+    results = [call(take(data, as_slice(chosen[span])), *take(arguments, span)) for span in spans]
+    return joined(results, [len(chosen[span]) for span in spans])
 
 
 def joined(results: Sequence[Tree], sizes: Sequence[int]) -> Tree:

@@ -50,10 +50,10 @@ def run(
     of the tiles at a time, and only on as many as are given, so that one program serves any number of them.
     """
     refuse_if_forked()
-    count, pieces = len(tiles), -(-len(tiles) // piece)
+    count, pieces, device = len(tiles), -(-len(tiles) // piece), device or default_device()
     filled = np.minimum(np.arange(pieces * piece), count - 1)
 
-    def in_lanes(leaf: np.ndarray) -> np.ndarray:
+    def in_lanes(leaf: np.ndarray) -> Array:
         if len(leaf) == 1 and leaf.size * lanes > 2**18:  # too large to repeat
             return leaf
         return padded(
@@ -83,17 +83,19 @@ def for_each_problem(function: Callable[..., Any], *trees: Any, **static: Hashab
         lanes = sizes.bucket(size, 0.25)
         data = jax.tree.map(lambda a: a if len(a) == 1 else padded(a, (lanes, *a.shape[1:])), trees)
         call = Call(_over_problems, (("function", function), *static.items()))
-        return run(call, data, (), np.arange(size), lanes, min(lanes, 256), default_device())
+        return run(call, data, (), np.arange(size), lanes, min(lanes, 256), None)
 
 
 def for_each_row(function: Callable[..., Any], common: Any, *arguments: Any, **static: Hashable) -> Any:
     """As `over_rows` on host arrays of any shapes that broadcast, for a function that may need compiling."""
-    given, structure = jax.tree_util.tree_flatten(arguments)
+    given, structure = jax.tree.flatten(arguments)
     shape = np.broadcast_shapes(*map(np.shape, given))
     flat = [np.asarray(a if np.size(a) == 1 else np.broadcast_to(a, shape), float).ravel() for a in given]
     size, step, parts = math.prod(shape), sizes.CPU.piece, []
     for first in range(0, max(size, 1), step):
-        part = structure.unflatten([a[first : first + step] if len(a) > 1 else np.resize(a, 1) for a in flat])
+        part = jax.tree.unflatten(
+            structure, [a[first : first + step] if len(a) > 1 else np.resize(a, 1) for a in flat]
+        )
         computed = for_each_problem(function, common, *part, **static)
         parts.append(jax.tree.map(partial(np.broadcast_to, shape=min(step, size - first)), computed))
     return jax.tree.map(lambda *pieces: np.concatenate(pieces).reshape(shape), *parts)
@@ -115,6 +117,13 @@ def padded(leaf: Array, shape: tuple[int, ...], dtype: Any = None) -> Array:
             if leaf.shape == shape
             else jnp.pad(leaf, [(0, a - b) for a, b in zip(shape, leaf.shape, strict=True)])
         )
+    if (
+        leaf.shape == shape
+        and leaf.dtype == dtype
+        and leaf.flags.c_contiguous
+        and not leaf.ctypes.data % _ALIGNMENT
+    ):
+        return leaf
     size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     start = -raw.__array_interface__["data"][0] % _ALIGNMENT
@@ -155,8 +164,8 @@ class _Program:
             packed[first:last, : count if len(a) == self._piece else 1].reshape(*a.shape[:0:-1], -1).T
             for a, (first, last) in zip(shapes, ends, strict=True)
         ]
-        return structure.unflatten(
-            [leaf.astype(a.dtype, copy=False) for leaf, a in zip(leaves, shapes, strict=True)]
+        return jax.tree.unflatten(
+            structure, [leaf.astype(a.dtype, copy=False) for leaf, a in zip(leaves, shapes, strict=True)]
         )
 
     def _loop(self, *leaves: jax.Array) -> jax.Array:

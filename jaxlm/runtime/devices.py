@@ -1,4 +1,4 @@
-"""Devices and processes: those of a mesh, the parts of an array that are here, and what processes exchange."""
+"""Devices and processes: those of a mesh, the local parts of an array, and what processes exchange."""
 
 import pickle
 from collections.abc import Callable
@@ -39,7 +39,7 @@ def spans(array: jax.Array, axis: int) -> list[tuple[slice, Any]]:
 
 
 def local_part(array: jax.Array, axis: int | None, span: slice, device: Any) -> Any:
-    """Return the `span` of `axis` (None for all), from a shard here that holds it, if possible on `device`."""
+    """Return the `span` of `axis` (None for all), from a local shard that holds it, best on `device`."""
     if set(split_axes(array)) <= {axis}:
         for shard in sorted(array.addressable_shards, key=lambda shard: shard.device != device):
             if axis is None:
@@ -55,7 +55,7 @@ def local_part(array: jax.Array, axis: int | None, span: slice, device: Any) -> 
 
 
 def from_all(compute: Callable[[], Result], distributed: bool) -> list[Result]:
-    """Return the result of each process, in their order. An error in one is raised in all, so that none waits."""
+    """Return each process's result, in their order. An error in one is raised in all, so none waits."""
     if not distributed:
         return [compute()]
     try:

@@ -2,8 +2,18 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+
+_CHEAP_PADDING = 2**15  # rows, which cost less than a further length would
+
+
+class GroupRows(NamedTuple):
+    """Runs of a table's rows, padded to one length: `(runs, length)`."""
+
+    places: np.ndarray  # in the table
+    real: np.ndarray  # which are not padding
 
 
 @dataclass(frozen=True)
@@ -29,21 +39,18 @@ class Segments:
         seen = np.concatenate([[0], np.cumsum(rows[self.order])])
         return seen[self.starts + self.sizes] > seen[self.starts]
 
-    def rows(
-        self, index: np.ndarray, length: int, first: np.ndarray | int = 0
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the table's rows for `length` places of these problems from their `first`, and which are real."""
-        places = np.arange(length) + np.reshape(first, (-1, 1))
-        return self.order.take(self.starts[index, None] + places, mode="clip"), places < self.sizes[
-            index, None
-        ]
+    def rows(self, index: np.ndarray, length: int, first: np.ndarray | int = 0) -> GroupRows:
+        """Return `length` rows of each of these problems, from their `first` on."""
+        within = np.arange(length) + np.reshape(first, (-1, 1))
+        places = self.order.take(self.starts[index, None] + within, mode="clip")
+        return GroupRows(places, within < self.sizes[index, None])
 
     def tile_counts(self, index: np.ndarray, length: int) -> np.ndarray:
         """Return how many tiles of `length` rows each of these problems takes."""
         return np.maximum(-(-self.sizes[index] // length), 1)
 
     def tiles(self, index: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return for each of those tiles its problem's place in `index`, and its first place in that problem."""
+        """Return for each of those tiles its problem's place in `index`, and its first row in the problem."""
         counts = self.tile_counts(index, length)
         owners = np.arange(len(index)).repeat(counts)
         return owners, length * (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners])
@@ -51,10 +58,7 @@ class Segments:
     def whole_lengths(self) -> np.ndarray:
         """Return for each problem one of a few lengths that holds all its rows."""
         lengths = 2 ** np.ceil(np.log2(np.maximum(self.sizes, 16))).astype(np.int64)
-        kinds = np.unique(lengths)
-        for shorter, longer in pairwise(kinds):
-            if (lengths == shorter).sum() * (
-                longer - shorter
-            ) <= 2**15:  # less padding than a further call costs
+        for shorter, longer in pairwise(np.unique(lengths)):
+            if (lengths == shorter).sum() * (longer - shorter) <= _CHEAP_PADDING:
                 lengths[lengths == shorter] = longer
         return lengths

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax
@@ -28,6 +29,7 @@ class Tiling(NamedTuple):
     lanes: int  # the tiles of a part, likewise
     piece: int  # how many of them a compiled program works on at once
     piece_on_host: int  # and NumPy
+    kept: int  # as in `Sizes`
 
 
 CPU = Sizes(chunk=2**22, state=2**20, piece=2**16, on_host=2**20, block=2**21, kept=2**26)
@@ -35,6 +37,7 @@ CPU = Sizes(chunk=2**22, state=2**20, piece=2**16, on_host=2**20, block=2**21, k
 COMPILED_WORK, COMPILED_ROWS, ALWAYS_COMPILED = 2**22, 2**16, 2**26
 OWN_DESIGNS = 4  # times as much where each problem has its own X, whose products XLA does no faster
 ONE_PASS = 128  # and for a function that runs only once
+LOOPED = 2**21  # problems times cores, from which the host's steps cost more than compiling them would
 THREADED = 2**20  # the work from which a batch is shared between the cores
 _ROWS_PER_COEFFICIENT = 200  # in a sample; with as many, a step on its curvature gains about a digit
 
@@ -89,8 +92,18 @@ def block_rows(model: Objective, table: Sizes) -> int:
     return bucket(max(table.block // (2 * row_entries(model)), 8 * model.width), 1)
 
 
+def tile_rows(model: Objective, devices: int, table: Sizes) -> int:
+    """Return the rows in a tile of a problem that has so many `devices` to itself."""
+    if not model.is_linear:
+        return model.length
+    block = block_rows(model, table)
+    if devices > 1 and model.length >= max(2048, 16 * model.width):
+        return min(block, bucket(-(-model.length // devices), 4))
+    return block if model.length >= 2 * block else model.length
+
+
 def group_rows(model: Objective, mean_size: float, table: Sizes) -> int:
-    """Return the rows in a tile of a group. Short tiles waste less on padding, and long ones on their results."""
+    """Return the rows in a group's tile. Short tiles waste less on padding, and long ones on results."""
     return min(bucket(max(int(mean_size) // 4, 4 * model.width, 8), 1), block_rows(model, table) // 2)
 
 
@@ -117,7 +130,18 @@ def tiling(model: Objective, problems: int, length: int, grouped: bool, table: S
         lanes = min(lanes, bucket(problems, 1))
     if table is CPU:
         piece, lanes = min(piece, 128, max(lanes, least)), max(lanes, 1 if few else least)
-    return Tiling(length, lanes, min(piece, lanes), max(piece, CPU.on_host // working))
+    return Tiling(length, lanes, min(piece, lanes), max(piece, CPU.on_host // working), table.kept)
+
+
+def shares(tiles: np.ndarray, lanes: int, ways: int) -> list[slice]:
+    """Split problems of so many `tiles` each into a multiple of `ways` equal runs that fit in `lanes`."""
+    ends, edges = np.concatenate([[0], np.cumsum(tiles)]), [0]
+    share = ends[-1] / (ways * max(1, math.ceil(ends[-1] / (ways * lanes))))
+    while len(edges) == 1 or edges[-1] < len(tiles):
+        done = ends[edges[-1]]
+        last = min(ends.searchsorted(done + share), ends.searchsorted(done + lanes, "right") - 1)
+        edges.append(max(int(last), edges[-1] + 1))
+    return [slice(*pair) for pair in pairwise(edges)]
 
 
 def borrows_curvature(rows: int, width: int) -> bool:

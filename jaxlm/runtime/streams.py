@@ -16,7 +16,7 @@ from jaxlm.runtime.devices import from_all
 from jaxlm.runtime.progress import Progress, tracked
 from jaxlm.runtime.threads import in_parallel
 
-Part = TypeVar("Part")
+Partial = TypeVar("Partial")
 Result = TypeVar("Result")
 _SAMPLE_ROWS = 2**15
 _SAMPLE_ROWS_OF_FILES = 2**18  # from so near a start, three passes usually converge
@@ -51,7 +51,7 @@ class Source(Protocol):
     in_files: bool  # so that a pass is dear
 
     def blocks(self) -> Iterable[Callable[[], Block]]:
-        """Yield one pass over this process's rows. The functions build the blocks, and run on other threads."""
+        """Yield one pass over this process's rows, as functions that build the blocks on other threads."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +67,7 @@ class Stream(Batch[Regression]):
     @classmethod
     def of(cls, source: Source, progress: bool | None) -> "Stream":
         """Take the sample, in a pass that also meets any bad value."""
-        unsampled = cls(None, 1, source=source, progress=progress)
+        unsampled = cls(None, 1, source=source, progress=progress)  # type: ignore[arg-type]
         rows = _SAMPLE_ROWS_OF_FILES if source.in_files else _SAMPLE_ROWS
         sample = unsampled.collect(partial(_sampled, total=source.length, rows=rows))
         if sample is None:
@@ -110,10 +110,12 @@ class Stream(Batch[Regression]):
         added = partial(reduce, partial(jax.tree.map, options.get("join", np.add)))
         return added(self.fold(of_block, added))
 
-    def fold(self, each: Callable[[Block], Part], join: Callable[[Iterator[Part]], Result]) -> list[Result]:
-        """Make one pass, and return for every process what `join` makes of the results of `each` on its blocks."""
+    def fold(
+        self, each: Callable[[Block], Partial], join: Callable[[Iterator[Partial]], Result]
+    ) -> list[Result]:
+        """Make one pass, and return for every process what `join` makes of `each` of its blocks."""
 
-        def visit(build: Callable[[], Block]) -> tuple[int, Part]:
+        def visit(build: Callable[[], Block]) -> tuple[int, Partial]:
             block = build()
             model = reduce(lambda model, change: change(model), self.changes, block.model)
             return block.length, each(block._replace(model=model))
@@ -127,7 +129,7 @@ class Stream(Batch[Regression]):
             return from_all(own, self.source.distributed)
 
     def collect(self, choose: Callable[[Block], np.ndarray], most: float = np.inf) -> Regression | None:
-        """Return the rows that `choose` picks from each block, until a process has `most`. None if there is none."""
+        """Return any rows that `choose` picks from each block, until a process has `most`."""
         kept: list[Regression] = []
 
         def join(parts: Iterator[Regression]) -> Any:
@@ -151,10 +153,12 @@ class _Pass(NamedTuple):
     stream: Stream
     index: np.ndarray = np.arange(1)  # type: ignore[assignment]
     size: int = 1
-    parts: tuple[()] = ()
 
     def total(self, function: Callable[..., Any], *arguments: Any, among: None = None, **options: Any) -> Any:
         return self.stream.sum(function, *arguments, **options)
+
+    def forget(self) -> None:
+        pass
 
 
 def refusal(what: str, source: str) -> ValueError:

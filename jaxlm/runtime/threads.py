@@ -63,7 +63,7 @@ def meanwhile(function: Callable[[], Result]) -> Callable[[], Result]:
 
 
 class _SerialBlas:
-    """A scope in which NumPy's matrix products start no threads, which would spin on the cores that ours need."""
+    """A scope in which NumPy's matrix products start no threads, which would spin on our cores."""
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
@@ -127,8 +127,8 @@ def refuse_if_forked() -> None:
     """Raise where JAX would hang, waiting for threads that only the parent process has."""
     if _Process.is_forked:
         raise RuntimeError(
-            "This process was forked after its parent had used JAX, which cannot run in such a process. Start "
-            'workers with multiprocessing.get_context("spawn"), or fit all problems in one batch.'
+            "This process was forked after its parent had used JAX, which cannot run in such a process. "
+            'Start workers with multiprocessing.get_context("spawn"), or fit all problems in one batch.'
         )
     _Process.has_fitted = True
 

@@ -84,8 +84,8 @@ class Watch:
             slabs = one.all_slabs() if one.places is None else np.unique(one.places // one.step).tolist()
             if one.digests(slabs) != [before[slab] for slab in slabs]:
                 raise ValueError(
-                    "The data has changed since this fit, which needs it for this result. Fit again, and pass "
-                    "a copy of any array that you will change."
+                    "The data has changed since this fit, which needs it for this result. Fit again, and "
+                    "pass a copy of any array that you will change."
                 )
 
     def __reduce__(self) -> tuple[Any, ...]:

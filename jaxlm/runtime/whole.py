@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.numerics.arrays import Tree
-from jaxlm.objectives import Regression
+from jaxlm.objectives import Objective
 from jaxlm.runtime import sizes
 from jaxlm.runtime.devices import default_device
 
@@ -18,7 +18,7 @@ from jaxlm.runtime.devices import default_device
 class Whole:
     """It stands for both a `Batch` and its one `Chunk`."""
 
-    objective: Regression
+    objective: Objective
     size: int
 
     is_dear = False
@@ -57,8 +57,8 @@ class Whole:
     sum = map = total
 
 
-def in_chunks(function: Callable[..., Tree], model: Regression, *arguments: Any) -> Tree:
-    """Return `function(model, *arguments)` of batched trees, as many problems at a time as suit the device."""
+def in_chunks(function: Callable[..., Tree], model: Objective, *arguments: Any) -> Tree:
+    """Return `function(model, *arguments)` of batched trees, in chunks that suit the device."""
     size = max(len(leaf) for leaf in jax.tree.leaves((model, arguments)))
     device = default_device()
     budget = 4 * sizes.CPU.piece if device.platform == "cpu" else sizes.of_accelerator(device).chunk

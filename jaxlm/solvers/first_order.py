@@ -13,7 +13,7 @@ from jaxlm.solvers.stopping import Rules
 
 
 def descend(
-    evaluate: Callable[[Array], Evaluation], start: Array, box: Box, optimizer: Any, rules: Rules
+    evaluate: Callable[[Any], Evaluation], start: Array, box: Box, optimizer: Any, rules: Rules
 ) -> tuple[Array, Array]:
     """Return where `optimizer` gets to from one problem's `start` `(p,)`, and in how many steps.
 
@@ -37,7 +37,7 @@ def descend(
     low, high = (box.lower - start) * root, (box.upper - start) * root
 
     def point(z: Array) -> Array:
-        return box.clip(start + z @ whitener)
+        return jnp.clip(start + z @ whitener, *box)
 
     @jax.custom_jvp
     def loss(z: Array) -> Array:

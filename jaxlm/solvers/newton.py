@@ -116,7 +116,7 @@ def _judge(state: State, new: Evaluation) -> State:
     # Near the top, values drown in rounding. The slope along the step does not.
     drowned = (promised <= level.noise) & (gain >= -level.noise)
     faint = promised <= np.finfo(step.dtype).eps ** 0.75 * level.unit  # then even the slope is noisy
-    levelled = abs(dot(new.score, step)) <= xp.where(faint, 10 * slope, 0.1 * slope)
+    levelled = xp.abs(dot(new.score, step)) <= xp.where(faint, 10 * slope, 0.1 * slope)
     first = state.at.value == -np.inf
     trusted = first | drowned | (state.full & levelled & (promised <= level.unit) & (gain >= -level.unit))
     accept = finite & (trusted | ((promised > 0) & (gain > 1e-4 * promised)))
@@ -134,7 +134,7 @@ def _propose(state: State, room: Room, rules: Rules) -> State:
     """Pick the next trial, and tell whether to stop instead."""
     coef, at = state.coef, state.at
     xp, eps, free = namespace(coef), np.finfo(coef.dtype).eps, room.free(coef, at.score)
-    roots = xp.sqrt(abs(linalg.diagonal(at.information)))
+    roots = xp.sqrt(xp.abs(linalg.diagonal(at.information)))
     level, metric = levels(at, roots * coef, rules), xp.maximum(state.metric, roots)
     score, information, scale = (
         at.score,
@@ -149,7 +149,7 @@ def _propose(state: State, room: Room, rules: Rules) -> State:
             xp.where(free, scale, 1),
         )
     newton, pivots = linalg.solve(information, score)
-    weakest = (pivots / abs(linalg.diagonal(information))).min(axis=0)
+    weakest = (pivots / xp.abs(linalg.diagonal(information))).min(axis=0)
     definite, decrement = weakest > 16 * eps, dot(score, newton)
 
     steepness, extent = length(score / scale), length(position)
@@ -207,9 +207,8 @@ def conclude(state: State, room: Room) -> Outcome:
     cov = linalg.inverse(at.information, room.free(state.coef, at.score))
     coef = xp.where(state.stop == Stop.CONVERGED, Room(room.box).moved(state.coef, state.newton), state.coef)
     inflation = (linalg.diagonal(cov) * linalg.diagonal(at.information)).max(axis=0)
-    return Outcome(
-        coef.T, cov.T, state.stop, state.steps, at.value, at.nobs, at.spread, state.newton.T, inflation
-    )
+    ended = coef, cov, state.stop, state.steps, at.value, at.nobs, at.spread, state.newton, inflation
+    return Outcome._make(part.T for part in ended)
 
 
 def least_squares(squares: Callable[..., tuple], start: Array, free: Array) -> Outcome:
@@ -226,6 +225,5 @@ def least_squares(squares: Callable[..., tuple], start: Array, free: Array) -> O
     left = total - dot(step, score.T)
     stop = xp.where(xp.isfinite(left + inflation), Stop.CONVERGED, Stop.FLAT).astype(np.int32)
     spread, nobs, inflation = xp.broadcast_arrays(xp.maximum(left, 0), nobs, inflation)
-    return Outcome(
-        coef + step.T, cov.T, stop, xp.ones_like(stop), -spread / 2, nobs, spread, step.T, inflation
-    )
+    ended = coef.T + step, cov, stop, xp.ones_like(stop), -spread / 2, nobs, spread, step, inflation
+    return Outcome._make(part.T for part in ended)

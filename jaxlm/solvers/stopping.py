@@ -54,7 +54,7 @@ def levels(at: Evaluation, extent: Array, rules: Rules) -> Levels:
     xp, eps = namespace(extent), float(np.finfo(extent.dtype).eps)
     unit = at.spread / at.nobs
     rounding = (8 * eps) ** 2 * (at.magnitude + dot(extent, extent))
-    noise = 1e3 * eps * (abs(at.value) + unit) + rounding + xp.sqrt(unit) * xp.sqrt(rounding)
+    noise = 1e3 * eps * (xp.abs(at.value) + unit) + rounding + xp.sqrt(unit) * xp.sqrt(rounding)
     # With many rows the same accuracy in η is a larger decrement.
     return Levels(unit, rounding, noise, rules.tol * unit * xp.maximum(1, at.nobs / 1000) + rounding)
 

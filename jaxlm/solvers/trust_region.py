@@ -31,7 +31,7 @@ def damped_step(information: Array, score: Array, metric: Array, radius: Array) 
     def improved(search: _Search) -> _Search:
         return where_needed(search.tries_left > 0, _improved, (search, scaled, slope, radius), search)
 
-    return repeat_while(lambda search: (search.tries_left > 0).any(), improved, first).step / metric
+    return repeat_while(lambda search: xp.any(search.tries_left > 0), improved, first).step / metric
 
 
 def _improved(search: _Search, scaled: Array, slope: Array, radius: Array) -> _Search:

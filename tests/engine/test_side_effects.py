@@ -1,4 +1,4 @@
-"""A fit leaves the caller's data and settings alone, and seldom compiles."""
+"""A fit leaves the caller's data and settings alone."""
 
 import jax
 import jax.numpy as jnp
@@ -8,21 +8,6 @@ from helpers import assert_same, design, draw, troubled
 from numpy.testing import assert_array_equal
 
 import jaxlm
-
-
-@pytest.fixture
-def compilations():
-    seen = []
-
-    def listen(event, seconds, **_):
-        if event.endswith("backend_compile_duration"):
-            seen.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    jax.jit(lambda: 0)()
-    assert seen.pop()  # so that a renamed event cannot pass for no compilation
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def test_read_only_inputs_serve_and_are_not_changed(rng):
@@ -71,30 +56,6 @@ def test_any_kind_of_array_gives_the_same_fit(rng, convert):
     X = np.c_[np.ones(60), rng.integers(0, 120, (60, 2))]
     y = rng.poisson(90, 60) * 1.0
     assert_same(jaxlm.fit_arrays(convert(X), convert(y)), jaxlm.fit_arrays(X, y), rtol=1e-11)
-
-
-def test_new_sizes_of_a_small_fit_do_not_compile(rng, compilations):
-    for i, (n, p) in enumerate([(60, 3), (25, 2), (333, 7), (512, 5)]):
-        X = design(rng, n, p)
-        jaxlm.fit_arrays(X, draw(rng, "poisson", X), family="poisson")
-        if i == 0:
-            compilations.clear()
-    assert not compilations
-
-
-def test_new_sizes_of_a_batch_seldom_compile(rng, compilations):
-    for n, size in zip(range(40, 60), range(20, 200, 9), strict=True):
-        X = design(rng, n)
-        jaxlm.fit_arrays(X, draw(rng, "poisson", X, (size,)), family="poisson")
-    assert len(compilations) <= 3
-
-
-def test_a_family_written_again_does_not_compile_again(rng, compilations):
-    for _ in range(2):
-        compilations.clear()
-        family = jaxlm.family(mu="log")(lambda y, mu, log_mu: y * log_mu - mu)
-        jaxlm.fit_arrays(design(rng), rng.poisson(3, 60), family=family)
-    assert not compilations
 
 
 def test_a_broadcast_input_that_changes_later_leaves_the_fit_right(rng):

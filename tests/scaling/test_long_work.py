@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import jaxlm
 from jaxlm.runtime import progress
-from jaxlm.runtime.chunks import Part
+from jaxlm.runtime.chunks import Tiles
 
 X = np.c_[np.ones(512), np.linspace(-1, 1, 512)]
 
@@ -55,8 +55,9 @@ def test_when_a_bar_appears(stream, delay, wanted, shown, mapped, monkeypatch):
     assert ("jaxlm" in sys.stderr.getvalue()) == shown
 
 
-def test_an_interrupt_leaves_the_rest_undone(mapped, monkeypatch):
-    cut, chunks = Part.cut, []
+def test_an_interrupt_leaves_the_rest_undone(mapped, monkeypatch, cpu_sizes):
+    cpu_sizes(chunk=2**19)
+    cut, chunks = Tiles.cut, []
 
     def interrupted(self, objective):
         chunks.append(len(self.problems))
@@ -64,7 +65,7 @@ def test_an_interrupt_leaves_the_rest_undone(mapped, monkeypatch):
             raise KeyboardInterrupt
         return cut(self, objective)
 
-    monkeypatch.setattr(Part, "cut", interrupted)
+    monkeypatch.setattr(Tiles, "cut", interrupted)
     with pytest.raises(KeyboardInterrupt):
         jaxlm.fit_arrays(X, mapped)
     assert sum(chunks) < len(mapped) / 2

@@ -53,7 +53,7 @@ class Case:
 
     @classmethod
     def of(cls, task: Task, model: Regression, index: np.ndarray, shared: Basis) -> "Case":
-        """Take the problems `index` of `task`, whose objective is `model`, from a fit in the `shared` basis."""
+        """Take the problems `index` of `task`, with their `model`, from a fit in the `shared` basis."""
         model = model.map_numbers(lambda leaf: np.asarray(leaf, np.float64))
         design_rows, clean = model.design_rows(), model.guarded()
         designs = tuple(design.explicit(model.length) for design in clean.linear_designs)
@@ -162,7 +162,7 @@ class Case:
 
 
 def on_some(
-    mask: np.ndarray, remedy: Callable[..., Attempt], case: Case, attempt: Attempt, *more: Any
+    mask: Array | np.bool_, remedy: Callable[..., Attempt], case: Case, attempt: Attempt, *more: Any
 ) -> Attempt:
     """Apply a remedy to the problems in `mask`, with their part of any further arguments."""
     index = np.flatnonzero(mask)

@@ -12,7 +12,7 @@ from jaxlm.numerics.conditioning import SINGULAR
 
 
 def estimates_of(case: Case, attempt: Attempt, local: np.ndarray, refines: bool) -> Estimates:
-    """Return the estimates. `local` holds the null vectors of each problem's own rows, before any went to a limit."""
+    """Return the estimates. `local` holds each problem's own null vectors, before any row was at a limit."""
     outcome, (transform, unbounded), box = attempt.outcome, attempt.basis, case.box
     coef, spread, direction = attempt.coef, outcome.spread, attempt.direction
     if refines and case.model.linear_designs[0].is_dense:

@@ -43,8 +43,10 @@ def _moves(design: Design, vectors: np.ndarray) -> np.ndarray:
 
 
 def exact_direction(case: Case, attempt: Attempt, k: int, sides: np.ndarray, guess: np.ndarray) -> np.ndarray:
-    """Return a direction near `guess` that moves the rows of `sides` their way by 1 or more, and leaves still all
-    others that are not yet at a limit. It is 0 for a problem that has none."""
+    """Return a direction near `guess` that moves the rows of `sides` their way by 1 or more.
+
+    It leaves still all other rows that are not yet at a limit, and is 0 for a problem that has none.
+    """
     part = case.model.slices[k]
     rest = case.model.rows.usable & (case.pins(attempt, k) == 0) & (sides == 0)
     null, design = case.analyse_one(k, rest).null, case.model.designs[k]
@@ -69,7 +71,7 @@ def exact_direction(case: Case, attempt: Attempt, k: int, sides: np.ndarray, gue
 
 
 def by_least_squares(case: Case, sides: np.ndarray) -> np.ndarray:
-    """Return the direction that comes nearest to moving each row by its side, as an intercept does for zeros."""
+    """Return the direction that best moves each row by its side, as an intercept does for zeros."""
     design, basis = case.model.linear_designs[0], case.analyse_one(0, sides != 0)
     guess, root = np.zeros((case.size, case.model.width)), basis.transform * ~basis.aliased[:, None]
     guess[:, case.model.slices[0]] = apply(root, apply(root.mT, design.score(sides)))
@@ -87,7 +89,7 @@ def by_linear_program(case: Case, attempt: Attempt, sides: np.ndarray) -> tuple[
         sides = sides * (slope < 1e-6 * np.maximum(slope.max(axis=1, keepdims=True), 1))
     null = case.analyse_one(0, active & (sides == 0)).null
     for i in np.flatnonzero(sides.any(axis=1) & null.any(axis=(1, 2))):
-        one, rows = take(case, [i]), np.flatnonzero(sides[i])
+        one, rows = take(case, [int(i)]), np.flatnonzero(sides[i])
         vectors = null[i][:, null[i].any(axis=0)]
         design = one.model.designs[0].map_rows(partial(np.take, indices=rows, axis=1))
         gains = sides[i, rows, None] * _moves(design, vectors.T).T
@@ -99,7 +101,7 @@ def by_linear_program(case: Case, attempt: Attempt, sides: np.ndarray) -> tuple[
 
 
 def _most_rows(gains: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the x with gains @ x ≥ 0 and bounds @ x ≤ 0 that makes the most gains positive, and which those are."""
+    """Return the most gains that an x with gains @ x ≥ 0 and bounds @ x ≤ 0 can make positive, and that x."""
     from scipy import sparse
     from scipy.optimize import linprog
 
