@@ -71,7 +71,7 @@ class Fitted:
     @cached_property
     def is_linear_model(self) -> bool:
         """Whether the fit is least squares with a linear mean."""
-        return self.likelihood is not None and self.likelihood.least_squares and self.data.model.is_linear
+        return self.likelihood is not None and self.data.model.least_squares
 
     @property
     def is_robust(self) -> bool:
