@@ -36,17 +36,18 @@ def is_rowwise(
     extremes = [rows[find(values[rows])] for values in numbers for find in (np.argmin, np.argmax)]
     alone = dict.fromkeys([rows[0], *extremes])
     sample = rows[:: -max(2, len(rows) // _SAMPLE_ROWS)]
+    typical = _at(whole, np.r_[sample, list(alone)])
     for chosen in (sample, *(np.array([row]) for row in alone)):
         try:
             part = compute({name: column.take(chosen) for name, column in inputs.items()}, len(chosen))
         except ValueError:
             return False
-        if not _agree(_at(whole, chosen), _at(part, np.arange(len(chosen)))):
+        if not _agree(_at(whole, chosen), _at(part, np.arange(len(chosen))), typical):
             return False
     if len(alone) == 1:  # rows that are all alike show nothing, so one is given made-up neighbours
         three = {name: _with_neighbours(column, rows[0]) for name, column in inputs.items()}
         with suppress(ValueError):  # they may be outside the function's domain
-            return _agree(_at(whole, rows[:1]), _at(compute(three, 3), np.array([1])))
+            return _agree(_at(whole, rows[:1]), _at(compute(three, 3), np.array([1])), typical)
     return True
 
 
@@ -66,9 +67,14 @@ def _at(value: Value, rows: RowIndex) -> NDArray[Any]:
     return part.by_row(part.levels.astype(object), None) if isinstance(part, Labels) else part.floats()
 
 
-def _agree(first: NDArray[Any], second: NDArray[Any]) -> bool:
+def _agree(first: NDArray[Any], second: NDArray[Any], typical: NDArray[Any]) -> bool:
+    """Return whether two results differ only by rounding, in a column with these `typical` values."""
     if first.shape != second.shape or object in (first.dtype, second.dtype):
         return np.array_equal(first, second)
-    sizes = np.abs(first[np.isfinite(first)])
-    typical = np.median(sizes) if len(sizes) else 0.0
-    return np.allclose(first, second, _TOLERANCE, _TOLERANCE * typical, equal_nan=True)
+    if not len(typical := typical[np.isfinite(typical)]):
+        return np.array_equal(first, second, equal_nan=True)
+    # Far from 0, as with timestamps over their maximum, the whole range can be a tiny share of the size.
+    sizes = np.abs(np.where(np.isfinite(first), first, 0))
+    margin = _TOLERANCE * np.minimum(sizes + np.median(np.abs(typical)), np.ptp(typical))
+    is_float32 = (typical.astype(np.float32) == typical).all()
+    return np.allclose(first, second, 1e-6 if is_float32 else 1e-11, margin, equal_nan=True)

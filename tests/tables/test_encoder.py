@@ -169,3 +169,10 @@ def test_a_whole_column_function_is_found_in_a_constant_batch():
     encoders = learn_encoders("y ~ f(year)", None, lambda: [batch], context={"f": lambda v: v - v.min()})
     with pytest.raises(ValueError, match="needs all rows at once"):
         check_rowwise(encoders, batch)
+
+
+def test_a_whole_column_function_is_found_far_from_zero():
+    table = {"y": np.arange(60.0), "seconds": 1.7e9 + 60 * np.arange(60)}
+    encoder = read_frame("y ~ f(seconds)", table, context={"f": lambda v: v / v.max()}).encoders[""]
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        encoder.encode({"seconds": table["seconds"][:3]})
