@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import unicodedata
 from dataclasses import replace
 from typing import Any
@@ -115,6 +116,12 @@ def _from_polars(series: Any, name: str) -> Column:
         codes = series.cast(pl.String).cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
         labels = _text(name, codes.fill_null(-1).to_numpy(), distinct)
         return labels if dtype == pl.String else replace(labels, typed=())  # a factor is meant
+    if hasattr(dtype, "ext_name") and dtype.ext_name() == "pandas.period":
+        import pandas as pd
+
+        ordinals = series.ext.storage().fill_null(np.iinfo(np.int64).min).to_numpy()  # which is NaT
+        unit = pd.PeriodDtype(json.loads(dtype.ext_metadata())["freq"])
+        return _from_pandas(pd.arrays.PeriodArray(ordinals, unit), name)
     if str(dtype) in _WIDE_INTEGERS:
         narrow = series.cast(pl.Int64, strict=False)
         if narrow.null_count() > series.null_count():

@@ -217,7 +217,8 @@ QUARTERS = pd.PeriodIndex(["1970Q2", None, "1970Q1", "1971Q1"], freq="Q")
 
 def test_a_period_is_the_date_of_its_start():
     frame = pd.DataFrame({"y": Y, "v": QUARTERS})
-    for table in (frame, pa.table(frame), frame.astype(object), {"y": Y, "v": list(QUARTERS)}):
+    others = pa.table(frame), pl.from_pandas(frame), frame.astype(object), {"y": Y, "v": list(QUARTERS)}
+    for table in (frame, *others):
         assert read("y ~ 0 + v", table)[1] == [[90], [0], [365]]
         assert read("y ~ I(v >= '1970Q2')", table)[1] == [[1, 1], [1, 0], [1, 1]]
         assert read("y ~ I(v in ['1970Q1'])", table)[1] == [[1, 0], [1, 1], [1, 0]]
