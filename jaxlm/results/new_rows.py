@@ -92,7 +92,7 @@ class Reader:
         if self.origin.entry != "fit_curve":
             return as_matrix(self.new, "new").shape[-2]
         leaves = self.new.values() if isinstance(self.new, Mapping) else [self.new]
-        return max((np.shape(leaf)[-1] for leaf in leaves if np.ndim(leaf)), default=1)
+        return max((shape[-1] for shape in map(np.shape, leaves) if shape), default=1)
 
     def _checked(self, array: Any, what: str, trailing: int = 1) -> np.ndarray:
         array = np.asarray(array)

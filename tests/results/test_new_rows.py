@@ -45,3 +45,4 @@ def test_128_bit_integers_serve_as_arrays():
     X = pl.DataFrame({"one": [1.0] * 4, "x": x})
     for fit in (jaxlm.fit_arrays(X, y), jaxlm.fit("~ x", X, responses=y)):
         assert_allclose(fit.predict(X), [1, 3, 5, 9])
+    assert_allclose(jaxlm.fit_curve(lambda x, a: a + 2 * x, x, y, {"a": 0}).predict(x), [1, 3, 5, 9])
