@@ -80,7 +80,7 @@ def interval(new: NewRows, etas: list[np.ndarray], target: Target, level: float)
     margins = margin[..., None] * [-1, 1]
     if target.likelihood.links[0].name == "log":
         return np.where(mean > 0, mean * np.exp(margins / mean), mean + margins)
-    return mean + margins
+    return np.clip(mean + margins, *new.solution.options.family.limits)
 
 
 def used_rows(new: NewRows) -> np.ndarray:

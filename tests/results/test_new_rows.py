@@ -46,3 +46,12 @@ def test_128_bit_integers_serve_as_arrays():
     for fit in (jaxlm.fit_arrays(X, y), jaxlm.fit("~ x", X, responses=y)):
         assert_allclose(fit.predict(X), [1, 3, 5, 9])
     assert_allclose(jaxlm.fit_curve(lambda x, a: a + 2 * x, x, y, {"a": 0}).predict(x), [1, 3, 5, 9])
+
+
+def test_the_interval_of_a_mean_of_two_parameters_stays_in_range():
+    x = np.linspace(-1, 1, 30)
+    table = {"x": x, "y": np.round(6 + 3 * x) * (np.arange(30) % 3 > 0)}
+    fit = jaxlm.fit("y ~ x", table, family="zero_inflated_poisson", link="identity")
+    new = {"x": [0.01 - fit.coef[0] / fit.coef[1]]}  # where the mean is just above 0
+    (low, high), mean = fit.predict_interval(new)[0], fit.predict(new)[0]
+    assert low == 0 < mean < high
