@@ -117,14 +117,18 @@ def autocorrelated(model: Scored, point: Array, labels: Array | None, lags: int)
     ranks = xp.cumsum(rising != concatenated([rising[:, :1], rising[:, :-1]]), axis=1)
     places = xp.take_along_axis(ranks, xp.argsort(order, axis=1), axis=1)
 
+    reach = min(lags, places.shape[1])
+    flat = 1 - (reach + 1) / (lags + 1)  # over the rows, a wider triangle is this one on a flat base
+
     def moving_sum(rows: Array) -> Array:
         running = xp.cumsum(xp.pad(rows, ((0, 0), (1, 0))), axis=1)
-        return running[:, lags + 1 :] - running[:, : -lags - 1]
+        return running[:, reach + 1 :] - running[:, : -reach - 1]
 
     def smoothed(rows: Array) -> Array:
-        totals = xp.pad(totals_by_code(rows, places, rows.shape[1]), ((0, 0), (lags, lags)))
+        totals = xp.pad(totals_by_code(rows, places, rows.shape[1]), ((0, 0), (reach, reach)))
         # Bartlett's triangle is a box convolved with itself, so the cost does not grow with `lags`.
-        return xp.take_along_axis(moving_sum(moving_sum(totals)), places, axis=1) / (lags + 1)
+        triangle = xp.take_along_axis(moving_sum(moving_sum(totals)), places, axis=1) / (lags + 1)
+        return triangle + flat * totals.sum(axis=1, keepdims=True)
 
     meat = scores.map_columns(lambda column: scores.transposed(smoothed(column)))
     return (meat + meat.mT) / 2

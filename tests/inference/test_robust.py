@@ -181,3 +181,11 @@ def test_a_robust_summary_does_not_advise_a_likelihood_ratio(table):
         fit = jaxlm.fit("k ~ f", rows, family="poisson", link="identity", cov="HC0")
     assert "bootstrap" in fit.summary()
     assert "profile" not in fit.summary()
+
+
+@pytest.mark.parametrize("lags", [500, 10**10])
+def test_hac_takes_more_lags_than_rows(table, lags):
+    X, times = matrix(table), np.arange(len(table))
+    moves = np.linalg.pinv(X) * smf.ols("y ~ x + z", table).fit().resid.to_numpy()
+    expected = moves @ (-np.abs(times - times[:, None]) / (lags + 1)) @ moves.T  # the moves add up to 0
+    assert_allclose(jaxlm.fit("y ~ x + z", table, cov="HAC", lags=lags).cov, expected, rtol=1e-7)
