@@ -126,15 +126,20 @@ def _by_problems(
     fitted = sorted((one for some in from_all(own, distributed) for one in some), key=lambda one: one[0])
     _, shapes, solutions, kept = zip(*fitted, strict=True)
     each, first = solutions[0].size, solutions[0]
-    arrays = {
-        name: np.concatenate([np.broadcast_to(one[name], (each, *array.shape[1:])) for one in kept])
-        for name, array in kept[0].items()
-    }
+    arrays = {name: _stacked([one[name] for one in kept], each) for name in kept[0]}
     estimates = _joined([solution.estimates for solution in solutions], each)
     arrays |= {f"estimates.{name}": array for name, array in estimates._asdict().items()}
     solution = Solution.restore(arrays, first.names, options, first.slices)
     warn_of(solution)
     return solution, (size, *shapes[0][1:])
+
+
+def _stacked(parts: Sequence[np.ndarray], each: int) -> np.ndarray:
+    """Join the shards' arrays `(each or 1, ...)`. A shard that lost fewer directions is given zeros."""
+    whole = np.zeros((len(parts), each, *max(part.shape[1:] for part in parts)), np.result_type(*parts))
+    for own, part in zip(whole, parts, strict=True):
+        own[:, *map(slice, part.shape[1:])] = part
+    return whole.reshape(len(parts) * each, *whole.shape[2:])
 
 
 def _joined(parts: Sequence[Estimates], each: int) -> Estimates:

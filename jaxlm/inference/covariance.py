@@ -14,7 +14,6 @@ from jaxlm.runtime.streams import Stream
 
 _ONE = np.ones(1)
 _MOST_SUMMED = 2**13  # clusters; with more, the totals of a block of rows would outweigh the block
-_NEGLIGIBLE = 1e-9  # as a share of a variance
 
 
 class Covariance(NamedTuple):
@@ -23,7 +22,8 @@ class Covariance(NamedTuple):
     matrix: np.ndarray  # which problems may share
     scale: np.ndarray
     clusters: np.ndarray | None = None  # their number, in the way that has fewest
-    # The coefficients that rest on one row or cluster. `matrix` is right only for what involves none of them.
+    # Columns `(problems, p, p)` that span the directions in which the coefficients rest on one row or
+    # cluster. `matrix` is right only for the contrasts that these do not move.
     lost: np.ndarray | None = None
 
 
@@ -66,11 +66,10 @@ def _leveraged(fitted: Fitted, power: int) -> Covariance:
     if exact_rows.any():
         theirs = inverse @ data.sum(scores.exactly_fitted, hat, expected=expected) @ inverse
         further = len(fitted.names) - inverse.shape[-1]
-        part, whole = (
-            fitted.estimates.variances(np.pad(cov, ((0, 0), (0, further), (0, further))))
-            for cov in (theirs, inverse)
+        part, whole = (np.pad(cov, ((0, 0), (0, further), (0, further))) for cov in (theirs, inverse))
+        lost = matrices.without_rounding(
+            fitted.estimates.to_coefficients(part), fitted.estimates.variances(whole)
         )
-        lost = part > _NEGLIGIBLE * whole
     return Covariance(_sandwich(fitted, meat), _ONE, lost=lost)
 
 

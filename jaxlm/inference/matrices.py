@@ -5,6 +5,8 @@ import numpy as np
 from jaxlm.numerics.batches import diagonals
 
 _SINGULAR = 1e-13  # the smallest eigenvalue of a correlation matrix that is more than rounding
+_NEGLIGIBLE = 1e-9  # as a share of a variance
+CANCELLED = 1e-7  # the share of its terms below which a contrast of lost coefficients counts as 0
 
 
 def inverse_root(matrix: np.ndarray) -> np.ndarray:
@@ -29,3 +31,11 @@ def inverse(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
     both = free[:, :, None] & free[:, None, :]
     root = inverse_root(np.where(both, matrix, np.eye(free.shape[1])))
     return np.where(both, root.mT @ root, 0)
+
+
+def without_rounding(part: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Return a `part` `(problems, p, p)` of a covariance, with 0 where it is nothing beside `variances`."""
+    kept = diagonals(part) > _NEGLIGIBLE * variances
+    scale = np.sqrt(variances)[:, None, :]
+    real = kept[:, :, None] & kept[:, None, :] & (np.abs(part) > _NEGLIGIBLE * scale * scale.mT)
+    return np.where(real, part, 0)

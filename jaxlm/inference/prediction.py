@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxlm.designs import Curve
+from jaxlm.inference.matrices import CANCELLED
 from jaxlm.inference.refits import reached
 from jaxlm.inference.solution import Solution
 from jaxlm.runtime import Segments
@@ -248,8 +249,9 @@ def covariances(new: NewRows) -> np.ndarray:
             for j in rights:
                 out[..., k, j] = np.vecdot(lefts[k], rights[j])
         for k, design in new.designs.items():
-            if (lost := solution.lost[:, solution.slices[k], None]).any():
-                involved = design.times(lost, tile, np.abs) > 0
+            if (lost := solution.lost_directions[:, solution.slices[k]]).any():
+                signs = replace(design, rounding=max(design.rounding, CANCELLED)).signs(lost, tile)
+                involved = signs.any(axis=-1, keepdims=True)
                 out[..., k, :] = out[..., :, k] = np.where(involved, np.nan, out[..., k, :])
         return out
 

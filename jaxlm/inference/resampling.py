@@ -146,14 +146,14 @@ def percentiles(draws: Fitted, size: int, level: float) -> np.ndarray:
 def jackknife(fitted: Fitted) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the covariance of the fits that each leave out one cluster, about their mean.
 
-    It is followed by the number of those fits, and by the coefficients that any of them loses.
+    It is followed by the number of those fits, and by the directions that they lose, as in `Covariance`.
     """
     estimates, task, counts = fitted.estimates, refits.again(fitted), _counts(fitted)
     codes, size, width = fitted.data.context.clusters[0], fitted.size, len(fitted.names)
     count, step = int(codes.max()) + 1, max(2, _ENTRIES // max(counts.size, size * width**2))
     back = None if estimates.transform is None else np.linalg.inv(estimates.transform)
     clusters, total, squares = np.zeros(size), np.zeros((size, width)), np.zeros((size, width, width))
-    lost = np.zeros((size, width), bool)
+    lost = np.zeros((size, width, width))
     for first in range(0, count, step):
         left_out = np.arange(first, min(first + step, count))[:, None, None]
         without = _repeated(task, "count", counts * (codes != left_out))
@@ -168,26 +168,34 @@ def jackknife(fitted: Fitted) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         total += moves.sum(axis=0)
         squares += moves.transpose(1, 2, 0) @ moves.transpose(1, 0, 2)
         originals = take(estimates, np.tile(np.arange(size), len(left_out)))
-        lost |= (present & _lost(originals, refit, without).reshape(shape)).any(axis=0)
+        lost += (present[..., None] * _lost(originals, refit, without).reshape(-1, *lost.shape)).sum(axis=0)
     g, free = clusters[:, None, None], information.free(fitted)
     matrix = (squares - total[:, :, None] * total[:, None, :] / g) * np.where(g > 1, (g - 1) / g, np.nan)
-    return matrix * (free[:, :, None] & free[:, None, :]), clusters, lost & estimates.counted
+    lost *= estimates.counted[:, :, None] & estimates.counted[:, None, :]
+    return matrix * (free[:, :, None] & free[:, None, :]), clusters, lost
 
 
 def _lost(fit: Estimates, refit: Estimates, task: Task) -> np.ndarray:
-    """Return which coefficients `refit` leaves open, or sends to infinity, in a way that `fit` does not."""
-    lost = ~refits.reached(refit)[:, None] | (np.isfinite(fit.coef) & ~np.isfinite(refit.coef))
+    """Return the directions `(problems, p, p)` that `refit` leaves open or infinite, and `fit` does not."""
+    width = fit.coef.shape[1]
+    # A coefficient that is NaN for want of a baseline level still serves predictions, and can be lost too.
+    already, fresh = np.zeros((1, width), bool), []
+    for before, after in ((fit.null, refit.null), (fit.unbounded, refit.unbounded)):
+        if before is not None:
+            already = already | (diagonals(before) != 0)
+        fresh.append(np.zeros((1, width, width)) if after is None else after * ~already[:, None, :])
+    aliased, unbounded = fresh
+    unexplained = np.isfinite(fit.coef) & ~np.isfinite(refit.coef) & ~aliased.any(axis=2)
+    alone = ~refits.reached(refit)[:, None] | unexplained  # each of these is a direction of its own
     model, flat = task.batch.objective, np.flatnonzero(refit.status == Status.NOT_IDENTIFIED)
     if flat.size and not model.is_linear:
         # These end at a flat optimum without saying in which direction, but the rows' scores show it.
         data = Data(task.select(flat), take(fit, flat))
         loose = matrices.undetermined(data.sum(scores.independent), data.estimates.counted)
-        lost[flat] = loose | ~loose.any(axis=1, keepdims=True)
-    # A coefficient that is NaN for want of a baseline level still serves predictions, and can be lost too.
-    already = np.zeros((1, lost.shape[1]), bool)
-    for before, after in ((fit.null, refit.null), (fit.unbounded, refit.unbounded)):
-        if before is not None:
-            already = already | (diagonals(before) != 0)
-        if after is not None:
-            lost = lost | ((after != 0) & ~already[:, None, :]).any(axis=2)
-    return lost
+        alone[flat] = loose | ~loose.any(axis=1, keepdims=True)
+    # Directions are measured in standard errors, so that none drowns another for its units alone.
+    units = np.sqrt(fit.variances(fit.inverse))[:, :, None]
+    units = np.where((units > 0) & (units < np.inf), units, 1)
+    lengths = np.abs(aliased / units).max(axis=1, keepdims=True)
+    aliased = aliased / np.where(lengths > 0, lengths, 1)
+    return aliased @ aliased.mT + (alone | unbounded.any(axis=2))[:, :, None] * np.eye(width) * units**2

@@ -23,7 +23,7 @@ _OF_THE_FIT = ("loglik", "deviance", "null_deviance")
 _KEPT = (
     "dispersion",
     "test_df",
-    "lost",
+    "lost_directions",
     "intercept",
     "has_intercept",
     "n_missing",
@@ -73,7 +73,7 @@ class Solution(Fitted):
         if arrays["is_regression"][0]:
             likelihood = bind(options.family, options.further_columns, np.float64)
         solution = cls(tuple(names), options, estimates, likelihood, tuple(slices), None)
-        vars(solution).update(lost=np.zeros((1, len(names)), bool))  # a file need not have it
+        vars(solution).update(lost_directions=np.zeros((1, len(names), 0)))  # a file need not have it
         vars(solution).update({name: arrays[name] for name in _KEPT if name in arrays})
         # Older files hold numbers where these two rules give NaN.
         vars(solution).update(
@@ -110,8 +110,13 @@ class Solution(Fitted):
     @cached_property
     def has_error(self) -> np.ndarray:
         """Which coefficients have a standard error."""
+        return self.is_interior & ~self.lost if self.lost.any() else self.is_interior
+
+    @cached_property
+    def is_interior(self) -> np.ndarray:
+        """Which coefficients were estimated, and have a finite maximum that is off their bounds."""
         estimates = self.estimates
-        known = np.isfinite(estimates.coef) & ~self.lost
+        known = np.isfinite(estimates.coef)
         if np.count_nonzero(estimates.status):  # any that is at a bound has not "converged"
             known &= ~estimates.at_bound & reached(estimates)[:, None]
         return known if estimates.counted.all() else known & estimates.counted
@@ -123,8 +128,15 @@ class Solution(Fitted):
     @cached_property
     def lost(self) -> np.ndarray:
         """Which coefficients the covariance cannot speak for, since they rest on one row or cluster."""
+        return np.asarray(self.lost_directions.any(axis=2))
+
+    @cached_property
+    def lost_directions(self) -> np.ndarray:
+        """Columns `(problems, p, k)` that span the ways in which the `lost` coefficients move together."""
         lost = self._covariance.lost
-        return np.zeros((1, len(self.names)), bool) if lost is None else lost
+        if lost is None:
+            return np.zeros((1, len(self.names), 0))
+        return lost[:, :, lost.any(axis=(0, 1))]
 
     @cached_property
     def working_cov(self) -> tuple[np.ndarray, np.ndarray]:

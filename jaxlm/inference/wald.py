@@ -47,7 +47,9 @@ def errors(solution: Solution, slopes: np.ndarray) -> np.ndarray:
     """Return the standard errors `(problems, q)` of functions with the gradients `(problems, q, p)`."""
     (matrix, scale), estimates = solution.working_cov, solution.estimates
     fixed = ~estimates.counted & np.isfinite(estimates.coef) & reached(estimates)[:, None]
-    unknown = ((slopes != 0) & ~(solution.has_error | fixed)[:, None, :]).any(axis=2)
+    unknown = ((slopes != 0) & ~(solution.is_interior | fixed)[:, None, :]).any(axis=2)
+    lost = solution.lost_directions
+    unknown |= (np.abs(slopes @ lost) > matrices.CANCELLED * (np.abs(slopes) @ np.abs(lost))).any(axis=2)
     working = _working(estimates, slopes)
     return np.where(unknown, np.nan, np.sqrt((working @ matrix * working).sum(axis=2) * scale[:, None]))
 

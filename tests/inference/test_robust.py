@@ -189,3 +189,23 @@ def test_hac_takes_more_lags_than_rows(table, lags):
     moves = np.linalg.pinv(X) * smf.ols("y ~ x + z", table).fit().resid.to_numpy()
     expected = moves @ (-np.abs(times - times[:, None]) / (lags + 1)) @ moves.T  # the moves add up to 0
     assert_allclose(jaxlm.fit("y ~ x + z", table, cov="HAC", lags=lags).cov, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{"cov": "HC3"}, {"cov": "jackknife", "cluster": "year"}])
+def test_a_lost_baseline_leaves_the_other_levels_their_errors(table, options, tmp_path):
+    rows = table.assign(g=np.where(table.index == 0, "a", np.where(table.half, "b", "c")))
+    fit, others = jaxlm.fit("y ~ x + g", rows, **options), rows[1:]
+    if options["cov"] == "HC3":
+        model = smf.ols("y ~ x + g", others).fit(cov_type="HC3")
+        difference, mean = model.bse["g[T.c]"], model.get_prediction(rows[1:2]).se_mean[0]
+    else:
+        refits = [smf.ols("y ~ x + g", others[others.year != g]).fit() for g in range(6)]
+        difference = jackknife_se([refit.params["g[T.c]"] for refit in refits])
+        mean = jackknife_se([refit.predict(rows[1:2]).item() for refit in refits])
+    critical = 2.0032407188 if options["cov"] == "HC3" else 2.5705818356  # t(56) and t(5)
+    fit.save(tmp_path / "fit")
+    for one in (fit, jaxlm.load(tmp_path / "fit")):
+        assert np.isfinite(one.se).tolist() == [False, True, False, False]
+        assert_allclose(one.wald_test("g[T.c] = g[T.b]").se, difference, rtol=1e-8)
+        widths = np.diff(one.predict_interval(rows[:2]))[:, 0]
+        assert_allclose(widths, [np.nan, 2 * critical * mean], rtol=1e-8)

@@ -36,6 +36,11 @@ def sharded(array, mesh):
 
 
 def check_shards(mesh):
+    pair, gaps = np.c_[X[:50], np.arange(50) < 2], Y.copy()
+    gaps[-1, 0] = np.nan  # which gives a leverage of 1 in the last shard alone
+    robust = jaxlm.fit_arrays(pair, sharded(gaps, mesh), mesh=mesh, cov="HC3")
+    same(robust, jaxlm.fit_arrays(pair, gaps, cov="HC3"))
+    assert np.argwhere(np.isnan(robust.se)).tolist() == [[39, 3]]
     same(
         jaxlm.fit_arrays(X[:50], sharded(Y, mesh), mesh=mesh, **POISSON),
         jaxlm.fit_arrays(X[:50], Y, **POISSON),
