@@ -25,6 +25,11 @@ def variance_limits(solution: Solution, level: float) -> np.ndarray:
 
     if not solution.is_gaussian or not isinstance(solution.options.dispersion, str):
         raise ValueError("dispersion_interval is for a gaussian fit that estimates one variance.")
+    if solution.is_robust:
+        raise ValueError(
+            "dispersion_interval takes the errors as independent with one variance, so it would ignore "
+            "cluster= or a robust cov=. Take the quantiles of bootstrap().dispersion."
+        )
     tail = distributions.tail(level)
     df, places = np.unique(solution.df_resid, return_inverse=True)
     quantiles = chdtri(np.where(df > 0, df, np.nan)[:, None], [tail, 1 - tail])

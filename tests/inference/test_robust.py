@@ -168,6 +168,8 @@ def test_a_robust_fit_refuses_likelihood_ratios(table, options):
     ):
         with pytest.raises(ValueError, match=r"Wald.*bootstrap"):
             ask()
+    with pytest.raises(ValueError, match="bootstrap"):
+        robust.dispersion_interval()
     assert robust.anova().lr is None
 
 
