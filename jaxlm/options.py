@@ -179,6 +179,9 @@ def with_options_help(function: Function) -> Function:
     return function
 
 
+PENALTIES = {"firth": "Firth's penalty"}  # the options that ask for one, and what a summary calls it
+
+
 @dataclass(frozen=True, eq=False)
 class Options:
     """The checked options of a fit. Per-row inputs are still as the caller gave them."""
@@ -215,6 +218,11 @@ class Options:
         """The numeric per-row inputs that were given, by name."""
         given = {name: getattr(self, name) for name in ("weights", "freq_weights", "offset", "trials")}
         return {name: value for name, value in (given | dict(self.columns)).items() if value is not None}
+
+    @property
+    def penalties(self) -> dict[str, Any]:
+        """The options that ask for a penalty, if any does."""
+        return {name: getattr(self, name) for name in PENALTIES if getattr(self, name)}
 
     @property
     def further_columns(self) -> list[str]:

@@ -56,9 +56,9 @@ class Dense(Linear):
         self, rows: np.ndarray, roles: Roles, precision: float, weights: np.ndarray | None = None
     ) -> Basis:
         plain = conditioning.analyse(self.columns, rows, roles, precision)
-        return (
-            plain if weights is None else conditioning.reweighted(self.columns, weights * rows, roles, plain)
-        )
+        if weights is None:
+            return plain
+        return conditioning.reweighted(self.columns, weights * rows, roles, plain)
 
     def shared_basis(self, rows: np.ndarray, roles: Roles, precision: float) -> Basis:
         if self.columns.shape[0] == 1:

@@ -54,13 +54,8 @@ class Likelihood:
     @property
     def work(self) -> int:
         """Roughly how many operations a row's value, slopes and curvatures take."""
-        count = len(self.links)
-        return (
-            (self.programs["kernel"].work + sum(link.work for link in self.links))
-            * (count + 1)
-            * (count + 2)
-            // 2
-        )
+        count, once = len(self.links), self.programs["kernel"].work + sum(link.work for link in self.links)
+        return once * (count + 1) * (count + 2) // 2
 
     def inside(self, k: int) -> float:
         """Return a value that predictor k can take."""
@@ -111,11 +106,8 @@ class Likelihood:
 
     def pearson(self, values: Values, etas: Etas) -> tuple[Array, Array]:
         """Return the squared Pearson residual, and what it would be if the mean were 0."""
-        y, mean, variance = (
-            observed(values),
-            self.call("mean", values, etas),
-            self.call("variance", values, etas),
-        )
+        y, mean = observed(values), self.call("mean", values, etas)
+        variance = self.call("variance", values, etas)
         weight = jnp.where(variance > 0, precision(values) / variance, 0)  # 0 only at a perfect limit
         return weight * (y - mean) ** 2, weight * y**2
 
@@ -174,9 +166,8 @@ def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Li
             label,
             numbers_vary=not family.builtin or family.power is not None,
         )
-        outputs = (
-            program.shapes if isinstance(program.shapes, tuple) and what == "start" else [program.shapes]
-        )
+        is_ratio = isinstance(program.shapes, tuple) and what == "start"
+        outputs = program.shapes if is_ratio else [program.shapes]
         if any(getattr(out, "shape", None) != () for out in outputs):
             raise ValueError(f"{label} must return one number for one row. Pass per-row data by columns=.")
         return program

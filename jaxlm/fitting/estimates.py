@@ -54,18 +54,15 @@ class Estimates(NamedTuple):
         if box.is_bounded:
             at_bound = counted & ((point <= box.lower) | (point >= box.upper))
         if basis is not None:
-            coef, counted = (
-                np.where(basis.aliased, np.nan, apply(basis.transform, point)),
-                counted & ~basis.aliased,
-            )
+            coef = np.where(basis.aliased, np.nan, apply(basis.transform, point))
+            counted = counted & ~basis.aliased
             empty = empty | basis.aliased.all(axis=1)
         if sides is not None:
             coef, at_bound = np.where(sides != 0, sides * np.inf, coef), at_bound | (sides != 0)
         spread, value, invalid = outcome.spread, outcome.value, task.invalid
         if invalid is not None:
-            coef, point, spread, value = (
-                np.where(invalid, np.nan, a.T).T for a in (coef, point, spread, value)
-            )
+            coef, point = (np.where(invalid[:, None], np.nan, a) for a in (coef, point))
+            spread, value = (np.where(invalid, np.nan, a) for a in (spread, value))
         status = classify(
             outcome.stop,
             empty=empty,
@@ -75,19 +72,8 @@ class Estimates(NamedTuple):
             invalid=False if invalid is None else invalid,
         )
         null = basis.null if basis and basis.null.any() else None
-        known = (
-            coef,
-            status,
-            outcome.steps,
-            outcome.nobs,
-            spread,
-            value,
-            counted,
-            at_bound,
-            point,
-            outcome.cov,
-        )
-        return cls(*known, transform=basis and basis.transform, null=null)
+        known = coef, status, outcome.steps, outcome.nobs, spread, value, counted, at_bound
+        return cls(*known, point, outcome.cov, transform=basis and basis.transform, null=null)
 
     @property
     def finite(self) -> np.ndarray:
@@ -100,9 +86,9 @@ class Estimates(NamedTuple):
 
     def variances(self, cov: np.ndarray) -> np.ndarray:
         """Return the diagonal of `to_coefficients`."""
-        return (
-            diagonals(cov) if self.transform is None else (self.transform @ cov * self.transform).sum(axis=-1)
-        )
+        if self.transform is None:
+            return diagonals(cov)
+        return (self.transform @ cov * self.transform).sum(axis=-1)
 
 
 class Collector:

@@ -49,13 +49,11 @@ def _estimate_linear(task: Task) -> Estimates:
 
     def settle(some: tuple[np.ndarray, Regression]) -> tuple[np.ndarray, Estimates]:
         index = suspects[some[0]]
-        return index, careful.settle(
-            careful.Case.of(task, some[1], index, basis), take(outcome, index), basis, refines
-        )
+        case = careful.Case.of(task, some[1], index, basis)
+        return index, careful.settle(case, take(outcome, index), basis, refines)
 
-    for index, settled in in_parallel(
-        settle, batch.select(suspects).on_host(_CAREFUL_ENTRIES if model.designs[0].is_dense else 1)
-    ):
+    runs = batch.select(suspects).on_host(_CAREFUL_ENTRIES if model.designs[0].is_dense else 1)
+    for index, settled in in_parallel(settle, runs):
         collector.replace(index, settled)
     return collector.estimates()
 

@@ -54,9 +54,7 @@ class Climber:
         total, (penalty, curvature) = partial(self.chunk.total, among=among), (self._penalty, self._curvature)
         if among is not None:
             penalty, curvature = take((penalty, curvature), among)
-        how: dict[str, Any] = (
-            {} if self.run.information == "observed" else {"information": self.run.information}
-        )
+        how: Any = {} if self.run.information == "observed" else {"information": self.run.information}
         at = total(type(self.model).evaluate, coef.T, repeated=True, **how)
         if curvature is not None:
             at = at._replace(information=curvature * at.nobs[:, None, None])
@@ -67,12 +65,9 @@ class Climber:
     def start(self) -> Array:
         given = self._own(self.run.start)
         given = namespace(given).broadcast_to(given, (self.chunk.size, self.model.width))
-        point = (
-            self.box.clip(given)
-            if self.run.is_complete
-            else starts.completed(self.model, self.chunk.total, given, self.box)
-        )
-        return point.T.copy()
+        if self.run.is_complete:
+            return self.box.clip(given).T.copy()
+        return starts.completed(self.model, self.chunk.total, given, self.box).T.copy()
 
     def state(self) -> State:
         state, (steps, radius) = newton.init(self.start()), self._own((self.run.steps, self.run.radius))
@@ -87,10 +82,8 @@ class Climber:
     def advance(self, state: State, room: Room, among: np.ndarray | None = None) -> State:
         at = self.evaluate(state.trial, among)
         xp, size = namespace(at.value), len(state.steps)
-        at = Evaluation(
-            *[a if a.shape[-1] == size else xp.broadcast_to(a, (*a.shape[:-1], size)) for a in at]
-        )
-        return newton.advance(state, at, room, self.run.rules)
+        parts = [a if a.shape[-1] == size else xp.broadcast_to(a, (*a.shape[:-1], size)) for a in at]
+        return newton.advance(state, Evaluation(*parts), room, self.run.rules)
 
 
 Drive = Callable[[Any, Run], Outcome]
@@ -102,37 +95,18 @@ def drive(batch: Batch, run: Run) -> Outcome:
         return _on_host(batch, run)
     box, complete = run.box if run.box.is_bounded else None, not np.isnan(run.start).any()
     given = repeated_for(run.start, batch.size), box, run.steps, run.radius
-    outcome = batch.sum(
-        _first_steps, *given, repeated=True, rules=run.rules, information=run.information, complete=complete
-    )
+    static: Any = {"rules": run.rules, "information": run.information, "is_complete": complete}
+    outcome = batch.sum(_first_steps, *given, repeated=True, **static)
     if not (left := np.flatnonzero(outcome.stop == Stop.RUNNING)).size:
         return outcome
-    rest = run._replace(
-        start=outcome.coef[left], box=take(run.box, left), steps=outcome.steps[left], radius=None
-    )
+    rest = Run(outcome.coef[left], take(run.box, left), run.rules, run.information, steps=outcome.steps[left])
     return put(outcome, left, _on_host(batch.select(left), rest), batch.size)
 
 
 def _first_steps(
-    model: Objective,
-    start: Array,
-    box: Box | None,
-    steps: Array | None,
-    radius: Array | None,
-    rules: Rules,
-    information: str,
-    complete: bool,
+    model: Objective, start: Array, box: Box | None, steps: Array | None, radius: Array | None, **static: Any
 ) -> Outcome:
-    run = Run(
-        start,
-        box or Box.unbounded(model.width, start.dtype),
-        rules,
-        information,
-        None,
-        steps,
-        radius,
-        complete,
-    )
+    run = Run(start, box or Box.unbounded(model.width, start.dtype), steps=steps, radius=radius, **static)
     return drive_traced(Whole(model, len(start)), run, _COMPILED_STEPS)
 
 
@@ -161,25 +135,22 @@ def _on_host(batch: Batch, run: Run) -> Outcome:
 
     def climb(chunk: Chunk) -> tuple[np.ndarray, State] | None:
         climber = Climber(run, batch.objective, chunk)
-        state = (
-            climber.state() if states is None else take_last(states, np.searchsorted(waiting, chunk.index))
-        )
+        state = climber.state() if states is None else take_last(states, waiting.searchsorted(chunk.index))
         room, among = climber.room(), None
         while True:
             state = climber.advance(state, room, among)
-            if state.stop.all():
-                outcomes.record(
-                    chunk.index if among is None else chunk.index[among], newton.conclude(state, room)
-                )
-                return None
             if not state.stop.any():
                 continue
-            among = np.arange(chunk.size) if among is None else among
+            index = chunk.index if among is None else chunk.index[among]
+            if state.stop.all():
+                outcomes.record(index, newton.conclude(state, room))
+                return None
             stopped, running = np.flatnonzero(state.stop), np.flatnonzero(state.stop == Stop.RUNNING)
-            outcomes.record(chunk.index[among[stopped]], newton.conclude(*take_last((state, room), stopped)))
-            among, (state, room) = among[running], take_last((state, room), running)
-            if len(chunks) > 1 and len(among) <= _STRAGGLERS * chunk.size:
-                return chunk.index[among], state
+            outcomes.record(index[stopped], newton.conclude(*take_last((state, room), stopped)))
+            state, room = take_last((state, room), running)
+            among = running if among is None else among[running]
+            if len(chunks) > 1 and len(running) <= _STRAGGLERS * chunk.size:
+                return index[running], state
 
     while True:
         chunks = batch.chunks(waiting)

@@ -85,10 +85,8 @@ def _from_common_columns(batch: Batch, run: Run) -> Run:
     if not isinstance(model, Regression) or len(model.designs) > 1 or batch.size == 1:
         return run
     common = replace(model, designs=(model.designs[0].common(),), penalty=None)
-    width, is_shared = (
-        common.width,
-        all(a.shape[0] == 1 for a in jax.tree.leaves((common, run.start, run.box))),
-    )
+    width, given = common.width, jax.tree.leaves((common, run.start, run.box))
+    is_shared = all(a.shape[0] == 1 for a in given)
     if width == model.width or not is_shared or not np.isnan(run.start).all():
         return run
     box = Box(*(bound[:, :width] for bound in run.box))
@@ -117,26 +115,21 @@ def _from_sample(batch: Batch, run: Run, drive: Drive) -> Run:
     sample = batch.sample()
     first = _starts(sample, run)
     xp, near = namespace(first), drive(sample, run._replace(start=first, rules=run.rules.rough(1e-2, 20)))
-    run = run._replace(
-        start=xp.where(near.converged[:, None], near.coef, xp.nan_to_num(first, posinf=0, neginf=0))
-    )
+    first = xp.nan_to_num(first, posinf=0, neginf=0)
+    run = run._replace(start=xp.where(near.converged[:, None], near.coef, first))
     if batch.is_dear or not sizes.borrows_curvature(batch.length, model.width):
         return run
     at = sample.sum(Regression.evaluate, run.start, repeated=True)
+    curvature = at.information / at.nobs[:, None, None]
     # From where this ends, one exact step gains the remaining digits, and a second checks.
-    rules, curvature = (
-        run.rules.rough(max(1e-5, 300 * run.rules.tol), 10),
-        at.information / at.nobs[:, None, None],
-    )
-    return run._replace(
-        start=drive(batch, run._replace(rules=rules, information="none", curvature=curvature)).coef
-    )
+    rules = run.rules.rough(max(1e-5, 300 * run.rules.tol), 10)
+    nearer = drive(batch, run._replace(rules=rules, information="none", curvature=curvature))
+    return run._replace(start=nearer.coef)
 
 
 def _by_optax(batch: Batch, run: Run, optimizer: Any, drive: Drive) -> Outcome:
-    start, steps = batch.map(
-        _descend, _starts(batch, run), run.box, compiled=True, optimizer=optimizer, rules=run.rules
-    )
+    first = _starts(batch, run)
+    start, steps = batch.map(_descend, first, run.box, compiled=True, optimizer=optimizer, rules=run.rules)
     at = batch.sum(type(batch.objective).evaluate, start, repeated=True)
     # Newton may only confirm: the radius is a tenth of a standard error.
     radius, rules = 0.1 * (at.spread / at.nobs + 1e-20 * at.magnitude) ** 0.5, run.rules.rough(0, 5)

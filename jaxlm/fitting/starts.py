@@ -3,7 +3,7 @@
 Everything here is a sum over rows, so a start is found in the same way wherever the rows are.
 """
 
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -26,14 +26,14 @@ class _Equations(NamedTuple):
     """One predictor's normal equations: XᵀWX, and XᵀW times a target, a column of ones and the offset."""
 
     gram: Array
-    target: Array | None
-    ones: Array | None
+    target: Any  # this and `ones` are None where they are not needed
+    ones: Any
     offset: Array | None
 
     def right(self, constant: Array | None) -> Array:
         """Return the right side for the target, or for a `constant` one."""
-        side = self.target if constant is None else constant[:, None] * self.ones  # type: ignore[operator]
-        return side if self.offset is None else side - self.offset  # type: ignore[operator, return-value]
+        side = self.target if constant is None else constant[:, None] * self.ones
+        return side if self.offset is None else side - self.offset
 
 
 def completed(model: Objective, total: Total, given: Array, box: Box) -> Array:
@@ -108,11 +108,8 @@ def _first_guesses(model: Regression, total: Total) -> tuple[_Equations, list[Ar
     """Return its equations, and what to fit: None for their target, and any constants."""
     likelihood, typical = model.likelihood, None
     link = likelihood.links[0]
-    if (
-        not _has_hook(likelihood, 0)
-        and link.range != PROBABILITY
-        and (link.range == POSITIVE or likelihood.has_edges)
-    ):
+    is_limited = link.range == POSITIVE or likelihood.has_edges
+    if is_limited and link.range != PROBABILITY and not _has_hook(likelihood, 0):
         sizes, count = total(_response_sizes)
         typical = (sizes / count)[:, None]
     # A step from the responses may leave the domain, or follow a few skewed amounts. A constant does neither.
@@ -139,16 +136,13 @@ def _first_equations(
 def _equations(
     model: Regression, k: int, weights: Array | float, target: Array | None, constants: bool
 ) -> _Equations:
-    design, offset, counted = (
-        cast(Linear, model.designs[k]),
-        model.rows.offsets[k],
-        model.rows.counted(weights),
-    )
-    sides = [
-        None if rows is None else design.score(model.rows.counted(weights * rows))
-        for rows in (target, offset)
-    ]
-    return _Equations(design.gram(counted), sides[0], design.score(counted) if constants else None, sides[1])
+    design, counted = cast(Linear, model.designs[k]), model.rows.counted(weights)
+
+    def side(values: Array | None) -> Array | None:
+        return None if values is None else design.score(model.rows.counted(weights * values))
+
+    ones = design.score(counted) if constants else None
+    return _Equations(design.gram(counted), side(target), ones, side(model.rows.offsets[k]))
 
 
 def _first_guess(
@@ -164,9 +158,8 @@ def _first_guess(
         guess = y if typical is None else 0.8 * jnp.abs(y) + 0.2 * jnp.where(typical > 0, typical, 1)
     eta, slope = link.eta(guess), link.slope(guess)
     if likelihood.knows("variance") and len(likelihood.links) == 1:
-        weight = slope * (
-            slope / likelihood.call("variance", {**values, likelihood.parameters[0]: guess}, [eta])
-        )
+        variance = likelihood.call("variance", {**values, likelihood.parameters[0]: guess}, [eta])
+        weight = slope * (slope / variance)
     else:  # the weight that a canonical link would have
         weight = jnp.abs(slope)
     # With a mean, this is one step of IRLS. Otherwise `y` need not be on the parameter's scale.
@@ -218,8 +211,6 @@ def _further_guess(likelihood: Likelihood, values: Values, first: list[jax.Array
 def _on_link(likelihood: Likelihood, value: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     """Return a further parameter's η for `value` if that is finite, and a neutral η."""
     link = likelihood.links[k]
-    eta, neutral = (
-        link.eta(value if link.range == REAL else jnp.abs(value)),
-        jnp.full_like(value, not link.saturates),
-    )
+    eta = link.eta(value if link.range == REAL else jnp.abs(value))
+    neutral = jnp.full_like(value, not link.saturates)
     return jnp.where(jnp.isfinite(eta), eta, neutral), neutral

@@ -50,10 +50,8 @@ def _for_stream(guess: Estimates, model: Regression) -> Estimates:
             transform[:, part, part] = 1
     point = np.linalg.solve(transform, np.nan_to_num(finite)[..., None])[..., 0]
     if guess.direction is not None:
-        direction[:, first], unbounded[:, first, first] = (
-            guess.direction[:, first],
-            guess.unbounded[:, first, first],
-        )
+        direction[:, first] = guess.direction[:, first]
+        unbounded[:, first, first] = guess.unbounded[:, first, first]
         if (guess.direction != direction).any():
             point[:, first.stop :] = np.nan
     if guess.status[0] >= Status.NOT_IDENTIFIED:
@@ -102,9 +100,8 @@ def _witnesses(stream: Stream, guess: Estimates) -> Regression | None:
 
 def _change(model: Regression, vector: Array) -> Array:
     """Return the sum of what a change in the coefficients adds to the predictors."""
-    return sum(
-        design.predict(vector[:, part]) for design, part in zip(model.designs, model.slices, strict=True)
-    )  # type: ignore[return-value]
+    first, *rest = (d.predict(vector[:, part]) for d, part in zip(model.designs, model.slices, strict=True))
+    return sum(rest, first)
 
 
 def _pinned(model: Regression, limit: Limit | None) -> Array:

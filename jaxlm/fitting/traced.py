@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jaxlm.fitting.status import Status, classify
 from jaxlm.numerics import linalg
 from jaxlm.numerics.batches import apply
 from jaxlm.objectives import Box, Regression
-from jaxlm.runtime import compiler
+from jaxlm.runtime import Batch, compiler
 from jaxlm.runtime.whole import Whole, in_chunks
 from jaxlm.solvers import Outcome, Rules
 
@@ -47,9 +47,8 @@ def solve_batch(
     model: Regression, invalid: Array, constraints: Constraints | None, settings: Settings
 ) -> Result:
     """Fit the problems of `model`, of which those that are `invalid` hold a bad value."""
-    return compiler.traced(
-        compiler.Call(_solve_batch, (("settings", settings),)), model, invalid, constraints
-    )
+    call = compiler.Call(_solve_batch, (("settings", settings),))
+    return compiler.traced(call, model, invalid, constraints)
 
 
 def _solve_batch(
@@ -80,26 +79,17 @@ def _whitened(model: Regression) -> tuple[Regression, Array | None]:
 
 
 def _constraints(model: Regression, given: Constraints | None) -> tuple[Any, Box]:
-    if given is not None:
-        return given
-    return np.full((1, model.width), np.nan, model.rows.y.dtype), Box.unbounded(
-        model.width, model.rows.y.dtype
-    )
+    dtype = model.rows.y.dtype
+    return given or (np.full((1, model.width), np.nan, dtype), Box.unbounded(model.width, dtype))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
 def _maximum(model: Regression, constraints: Constraints | None, size: int, settings: Settings) -> Outcome:
     """Return the outcome, whose `coef`, `cov` and `spread` have derivatives."""
     start, box = _constraints(model, constraints)
+    batch, rules = cast(Batch, Whole(model, size)), settings.rules.patient()
     with jax.default_matmul_precision("highest"):
-        return plans.maximize(
-            Whole(model, size),  # type: ignore[arg-type]
-            start,
-            box,
-            settings.rules.patient(),
-            settings.optimizer,
-            loop.drive_traced,
-        )  # type: ignore[arg-type]
+        return plans.maximize(batch, start, box, rules, settings.optimizer, loop.drive_traced)
 
 
 @_maximum.defjvp
@@ -112,9 +102,8 @@ def _(size: int, settings: Settings, primals: Any, tangents: Any) -> tuple[Outco
     low, high = coef <= box.lower, coef >= box.upper
     pushed = jnp.zeros_like(coef)
     if constraints is not None:
-        pushed = jnp.where(
-            low, constraints_change.box.lower, jnp.where(high, constraints_change.box.upper, 0)
-        )
+        lower_change, upper_change = constraints_change.box
+        pushed = jnp.where(low, lower_change, jnp.where(high, upper_change, 0))
 
     def inverse(information: Any) -> Any:
         return linalg.inverse(information.T, ~(low | high).T).T
@@ -125,9 +114,8 @@ def _(size: int, settings: Settings, primals: Any, tangents: Any) -> tuple[Outco
 
     with jax.default_matmul_precision("highest"):
         at, change = jax.jvp(Regression.penalized, (model, coef), (model_change, pushed))
-        changes = jax.jvp(
-            results, (model, coef), (model_change, pushed + apply(inverse(at.information), change.score))
-        )[1]
+        moved = pushed + apply(inverse(at.information), change.score)
+        _, changes = jax.jvp(results, (model, coef), (model_change, moved))
     coef, cov, spread, nobs = ((part.T * jnp.where(outcome.converged, 1, jnp.nan)).T for part in changes)
     still = jax.tree.map(jax.custom_derivatives.zero_from_primal, outcome)
     return outcome, still._replace(coef=coef, cov=cov, spread=spread, nobs=nobs)
@@ -147,9 +135,8 @@ def _solve(
     free = (coef > box.lower) & (coef < box.upper)
     singular = ~(outcome.inflation * jnp.finfo(coef.dtype).eps < 1e-3)
     bounded = (~free & ~box.held).any(axis=1)
-    status = classify(
-        outcome.stop, empty=outcome.nobs == 0, singular=singular, bounded=bounded, invalid=invalid
-    )
+    empty = outcome.nobs == 0
+    status = classify(outcome.stop, empty=empty, singular=singular, bounded=bounded, invalid=invalid)
 
     dispersion, at_loglik = _dispersions(model, outcome, free[:, model.slices[0]].sum(axis=1), settings)
     loglik = model.loglik_rows(coef, at_loglik).sum(axis=1) * (1 if settings.has_density else jnp.nan)
@@ -160,9 +147,8 @@ def _solve(
     unknown = jnp.where((status == Status.CONVERGED.value) | (status == Status.BOUNDARY.value), 1, jnp.nan)
     spoilt = jnp.where(invalid | (status == Status.NOT_IDENTIFIED.value), jnp.nan, 1)
     started = jnp.where(jnp.isfinite(outcome.value), spoilt, jnp.nan)
-    return Result(
-        coef * spoilt[:, None], cov * unknown[:, None, None], loglik * started, jnp.asarray(status, jnp.int32)
-    )
+    coef, cov, loglik = coef * spoilt[:, None], cov * unknown[:, None, None], loglik * started
+    return Result(coef, cov, loglik, jnp.asarray(status, jnp.int32))
 
 
 def _dispersions(model: Regression, outcome: Outcome, rank: Any, settings: Settings) -> tuple[Any, Any]:
@@ -173,6 +159,6 @@ def _dispersions(model: Regression, outcome: Outcome, rank: Any, settings: Setti
     pearson = outcome.spread if model.likelihood.has_dispersion else model.pearson(etas)[0]
     df = outcome.nobs - (0 if settings.dispersion == "mle" else rank)
     dispersion = pearson / jnp.where(df > 0, df, jnp.nan)
-    return dispersion, model.deviance(
-        etas
-    ) / model.deviance_divisor() if settings.has_deviance else dispersion
+    if not settings.has_deviance:
+        return dispersion, dispersion
+    return dispersion, model.deviance(etas) / model.deviance_divisor()

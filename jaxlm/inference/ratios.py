@@ -45,7 +45,8 @@ def refuse_robust(solution: Solution, what: str) -> None:
 
 def height(solution: Solution, estimates: Estimates) -> np.ndarray:
     """Return twice the maximum `(problems,)` at a dispersion of 1, less a constant; NaN if not reached."""
-    twice = -estimates.spread if solution.is_gaussian else 2 * estimates.value
+    is_squares = solution.is_gaussian and not solution.options.penalties
+    twice = -estimates.spread if is_squares else 2 * estimates.value
     return np.where(refits.reached(estimates), twice, np.nan)
 
 
@@ -71,6 +72,8 @@ def _twice_the_difference(
     family = larger.options.family
     if larger.likelihood is None or not larger.size or (family.has_density and not family.has_dispersion):
         return drop
+    if larger.options.penalties:  # which `loglik` leaves out
+        return drop / larger.dispersion
     # Each log-likelihood is at its own fit's dispersion, which `drop` leaves out.
     return np.where(np.isnan(drop), np.nan, 2 * (larger.loglik - smaller.loglik[index]))
 
@@ -116,9 +119,10 @@ def nested(larger: Solution, smaller: Solution, index: np.ndarray) -> Ratio:
     if larger.size:
         _require_same_rows(larger, smaller, index)
     ours, theirs = larger.options, smaller.options
-    if ours.firth != theirs.firth or (ours.firth and not set(smaller.names) <= set(larger.names)):
+    if ours.penalties != theirs.penalties or (ours.penalties and not set(smaller.names) <= set(larger.names)):
+        name, value = next(iter((ours.penalties or theirs.penalties).items()))
         raise ValueError(
-            "With firth=True, both fits need it, and the smaller has some of the larger's names."
+            f"With {name}={value}, both fits need it, and the smaller has some of the larger's names."
         )
     same = ours.family.loglik is theirs.family.loglik and (larger.likelihood is None) == (
         smaller.likelihood is None
@@ -136,7 +140,7 @@ def nested(larger: Solution, smaller: Solution, index: np.ndarray) -> Ratio:
         lower = lower[index]
     if larger.size and not (df > 0).any():
         raise ValueError("lr_test takes the smaller model, with fewer parameters: larger.lr_test(smaller).")
-    if ours.firth and smaller.names != larger.names:  # both sides need the same penalty
+    if ours.penalties and smaller.names != larger.names:  # both sides need the same penalty
         dropped = ~np.isin(larger.names, smaller.names)
         lower = height(larger, estimate(refits.holding(refits.without_aliased(larger), dropped)))
     drop = _drop(larger, upper, lower)
@@ -156,9 +160,9 @@ def anova(solution: Solution, terms: Sequence[TermColumns]) -> list[Ratio]:
     )
     if solution.is_robust:
         return [Ratio(wald.of_columns(solution, term.columns, term.relatives), None) for term in terms]
-    if exact and plain:
+    if exact and plain and not solution.options.penalties:
         return [_without_refits(solution, term) for term in terms]
-    task = refits.without_aliased(solution) if solution.options.firth else solution.data.task
+    task = refits.without_aliased(solution) if solution.options.penalties else solution.data.task
     if not task.batch.objective.is_linear:  # it has no start of its own
         task = refits.again(solution)
 

@@ -87,9 +87,9 @@ def whitened(batch: Batch, error_cov: Any) -> tuple[Batch, Whitening]:
     given, structure = jax.tree.flatten((model.designs, rows.y, rows.offsets, np.ones((1, batch.length))))
     whites, log_det = [np.zeros((max(count, len(a)), *a.shape[1:])) for a in given], np.zeros(count)
     # Problems with the same matrix and the same rows share a factor.
-    kind = (
-        np.arange(count) if len(error_cov) > 1 else np.unique(usable, axis=0, return_inverse=True)[1].ravel()
-    )
+    kind = np.arange(count)
+    if len(error_cov) == 1:
+        kind = np.unique(usable, axis=0, return_inverse=True)[1].ravel()
     for index in np.split(np.argsort(kind, kind="stable"), np.cumsum(np.bincount(kind))[:-1]):
         keep = np.flatnonzero(usable[index[0] % len(usable)])
         factor = np.linalg.cholesky(error_cov[index[0] % len(error_cov)][np.ix_(keep, keep)])

@@ -120,9 +120,8 @@ def _reads_as(stored: Any, wanted: Any) -> bool:
             return "number"
         return "text" if "string" in str(one) else "time" if pa.types.is_timestamp(one) else one
 
-    rounds = (
-        pa.types.is_floating(stored) and pa.types.is_floating(wanted) and stored.bit_width > wanted.bit_width
-    )
+    floats = pa.types.is_floating(stored) and pa.types.is_floating(wanted)
+    rounds = floats and stored.bit_width > wanted.bit_width
     return pa.types.is_null(stored) or (kind(stored) == kind(wanted) and not rounds)
 
 

@@ -39,11 +39,11 @@ def inputs_of(frame: Frame, responses: object, options: Options, total: int = 0)
         names = frame.encoders[key].names
         if not names and not key:
             raise ValueError("The formula has no coefficient to estimate.")
-        design = (
-            Constant()
-            if key and names == ("Intercept",)
-            else design_of(matrix, keeps_codes and not key, total or rows, in_place=total > 0 and not key)
-        )
+        design: Design = Constant()
+        if not key:
+            design = design_of(matrix, keeps_codes, total or rows, in_place=total > 0)
+        elif names != ("Intercept",):
+            design = design_of(matrix, False, total or rows, in_place=False)
         predictors[key] = Predictor(design, names, offset=matrix.offset)
     named = {what: given for what, given in options.numbers.items() if isinstance(given, str)}
     numbers = per_row(frame.numbers, rows)

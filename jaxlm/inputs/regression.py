@@ -50,9 +50,7 @@ class Inputs(NamedTuple):
     groups: Segments | None = None
     response_names: Sequence[str] = ()
     column_names: Mapping[str, str] = {}  # of the options that named a column
-    labels: Mapping[str, np.ndarray] | None = (
-        None  # codes for `Options.labels`, if the entry point has read them
-    )
+    labels: Mapping[str, np.ndarray] | None = None  # codes for `Options.labels`, if already read
     intercept: np.ndarray | None = None  # as in `Context`
     lengths: np.ndarray | None = None
     own_designs: bool = False  # whether the entry point has built and checked them
@@ -87,11 +85,11 @@ def read_regression(inputs: Inputs, options: Options) -> Problem:
         batch, whitening = whitened(batch, error_cov)
     design_rows = None
     if size > 1 or groups:
-        design_rows = (
-            shared_rows(model)
-            if model.gaps or model.rows.count.shape[0] > 1
-            else np.asarray(model.rows.usable)
-        ) & (any_present(y.array if isinstance(y := model.rows.y, Selection) else y) if model.gaps else True)
+        rows_differ = model.gaps or model.rows.count.shape[0] > 1
+        design_rows = shared_rows(model) if rows_differ else np.asarray(model.rows.usable)
+        if model.gaps:
+            y = model.rows.y
+            design_rows = design_rows & any_present(y.array if isinstance(y, Selection) else y)
     elif invalid is None and not model.guarded().rows.count.any():
         raise ValueError("No row is left to fit: each has a missing value or a weight of 0.")
 

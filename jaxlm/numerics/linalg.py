@@ -61,11 +61,7 @@ def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
         root, pivots = inverse_root(matrix)
         return root[..., 0].T @ (root[..., 0] @ right), pivots
     if namespace(matrix, right) is np:
-        return (
-            _solve_along_batch(matrix, right)
-            if _goes_along_batch(matrix)
-            else _solve_by_library(matrix, right)
-        )
+        return (_solve_along_batch if _goes_along_batch(matrix) else _solve_by_library)(matrix, right)
     if _is_small(matrix):
         inverted, pivots = _invert_traced(matrix)
         return times(inverted, right), pivots
@@ -76,9 +72,9 @@ def inverse(matrix: Array, free: Array | None = None) -> Array:
     """Return the inverse of the `free` block, with zeros around it."""
     xp, block = namespace(matrix, free), restrict(matrix, free)
     inverted = _inverse(block) if xp is jnp else _squared(inverse_root(block)[0])
-    return (
-        inverted if free is None or block is matrix else xp.where(free[:, None] & free[None, :], inverted, 0)
-    )
+    if free is None or block is matrix:
+        return inverted
+    return xp.where(free[:, None] & free[None, :], inverted, 0)
 
 
 def inverse_root(matrix: Array) -> tuple[Array, Array]:
@@ -116,7 +112,7 @@ def _solve_along_batch(matrix: Array, right: Array) -> tuple[np.ndarray, np.ndar
     for k in reversed(range(width)):
         solution[k] -= dot(rows[k, k + 1 : width], solution[k + 1 :])
         solution[k] /= roots[k]
-    return solution, roots * roots  # type: ignore[return-value]
+    return solution, np.square(roots)
 
 
 def _root_along_batch(matrix: Array) -> tuple[np.ndarray, np.ndarray]:

@@ -56,10 +56,8 @@ class Program:
     code: _Code = field(metadata={"static": True})
 
     def __call__(self, argument: Any) -> Any:
-        leaves, wanted = (
-            self.code.inputs.flatten_up_to(argument),
-            self.code.jaxpr.invars[len(self.captured) :],
-        )
+        leaves = self.code.inputs.flatten_up_to(argument)
+        wanted = self.code.jaxpr.invars[len(self.captured) :]
         leaves = [
             np.asarray(a, v.aval.dtype) if type(a) is float else a
             for a, v in zip(leaves, wanted, strict=True)

@@ -86,15 +86,12 @@ def log_rising(base: Array, count: Array | float) -> Array:
     # The recurrence is ∏(base + k + count) / ∏(base + k), which is 1 + excess / product.
     product, excess = base * small, count * small
     for k in range(1, shift):
-        product, excess = (
-            product * ((base + k) * small),
-            (excess * (base + k + count) + product * count) * small,
-        )
+        excess = (excess * (base + k + count) + product * count) * small
+        product *= (base + k) * small
     stirling = (moved + count - 0.5) * log1p(count * small) - count
     remainder = _stirling_remainder(reciprocal(moved + count)) - _stirling_remainder(small)
-    return (
-        stirling + remainder + count * log1p(shift * reciprocal(base)) - log1p(excess * reciprocal(product))
-    )
+    back = log1p(excess * reciprocal(product))
+    return stirling + remainder + count * log1p(shift * reciprocal(base)) - back
 
 
 def _shift(x: Array) -> int:

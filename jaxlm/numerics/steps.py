@@ -100,9 +100,8 @@ class Steps:
 
     def _constant(self, value: Any) -> int:
         value = np.asarray(value) if isinstance(value.dtype, np.dtype) else value  # a random key is not
-        key = (
-            (value.dtype, value.tobytes()) if isinstance(value, np.ndarray) and not value.ndim else id(value)
-        )
+        is_number = isinstance(value, np.ndarray) and not value.ndim
+        key = (value.dtype, value.tobytes()) if is_number else id(value)
         if key not in self._known:
             self._known[key] = self._new(1)
             self._constants[self._count - 1] = value
@@ -173,11 +172,8 @@ class Steps:
             slots[result], count = (free.pop(), count) if free else (count, count + 1)
             plan.append((rule, [slots[i] for i in numbers], slots[result]))
         constants = [*map(_with_batch_axes, self._constants.values())]
-        return (
-            constants + [None] * (count - self._inputs - len(constants)),
-            plan,
-            [slots[i] for i in self._outputs],
-        )
+        spare = [None] * (count - self._inputs - len(constants))
+        return constants + spare, plan, [slots[i] for i in self._outputs]
 
 
 def _rule(equation: JaxprEqn) -> primitives.Rule | None:

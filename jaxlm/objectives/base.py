@@ -127,11 +127,9 @@ class Objective(ABC):
     def penalized(self, coef: Array) -> Evaluation:
         """Return the evaluation with its penalty, of an objective that holds all its rows."""
         at = self.evaluate(coef)
-        return (
-            at
-            if self.penalty is None
-            else at.plus(*self.penalty.terms(coef, lambda f, *given: f(self, *given)))
-        )
+        if self.penalty is None:
+            return at
+        return at.plus(*self.penalty.terms(coef, lambda function, *given: function(self, *given)))
 
     def for_batch(self) -> Self:
         """Return the same objective, prepared for many problems at once."""

@@ -67,9 +67,10 @@ def _derivatives(model: FreeForm, coef: Array) -> tuple[Array, Array, Array]:
 
     def slope(at: Array) -> tuple[Array, tuple[Array, Array]]:
         # Few parameters go forwards, which a `where` around a NaN or a `while_loop` cannot upset.
-        value, score = (
-            (total(at), jax.jacfwd(total)(at)) if model.size <= 4 else jax.value_and_grad(total)(at)
-        )
+        if model.size <= 4:
+            value, score = total(at), jax.jacfwd(total)(at)
+        else:
+            value, score = jax.value_and_grad(total)(at)
         return score, (value, score)
 
     hessian, (value, score) = jax.jacfwd(slope, has_aux=True)(coef)

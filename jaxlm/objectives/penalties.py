@@ -1,5 +1,6 @@
 """The penalties."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
@@ -66,9 +67,11 @@ class Jeffreys(Penalty):
 
 def _weight(likelihood: Likelihood, values: Values, etas: list[jax.Array]) -> list[jax.Array]:
     """Return one row's expected information, its slope in η, and minus its second derivative."""
-    weight, (slope,), curvatures = derivatives(
-        lambda at: likelihood.expected_curvatures(values, at)[0, 0], etas
-    )
+
+    def expected(at: Sequence[jax.Array]) -> jax.Array:
+        return likelihood.expected_curvatures(values, at)[0, 0]
+
+    weight, (slope,), curvatures = derivatives(expected, etas)
     return [weight, slope, curvatures[0, 0]]
 
 
@@ -89,6 +92,5 @@ def _leverage_terms(model: Regression, coef: Array, inverse: Array) -> tuple[Arr
 def _changes(model: Regression, coef: Array, axes: Array) -> Array:
     """Return the information's derivative along each of `axes`: `(problems, axes, p, p)`."""
     (design,), slope = model.tangents(coef), _weights(model, coef)[1]
-    return stacked_map(lambda axis: design.gram(slope * design.predict(axis)), axes.swapaxes(0, 1)).swapaxes(
-        0, 1
-    )
+    changes = stacked_map(lambda axis: design.gram(slope * design.predict(axis)), axes.swapaxes(0, 1))
+    return changes.swapaxes(0, 1)

@@ -121,14 +121,12 @@ class Regression(Objective):
         value, slopes, curvatures = self.row_terms(etas)
         slopes = [rows.counted(slope) for slope in slopes]
         score = concatenated([design.score(s) for design, s in zip(tangents, slopes, strict=True)])
-        bend = (
-            self.designs[0].bend(coef[:, self.slices[0]], slopes[0], rows.usable)
-            if information == "observed"
-            else None
-        )
-        matrix = (
-            np.zeros(1, coef.dtype) if information == "none" else self.information(tangents, curvatures, bend)
-        )
+        bend = None
+        if information == "observed":
+            bend = self.designs[0].bend(coef[:, self.slices[0]], slopes[0], rows.usable)
+        matrix: Array = np.zeros(1, coef.dtype)
+        if information != "none":
+            matrix = self.information(tangents, curvatures, bend)
         spread = self.pearson(etas) if self.likelihood.has_dispersion else (self.total_weight(),) * 2
         return Evaluation(rows.total(value), score, matrix, rows.count.sum(axis=1), *spread)
 
@@ -151,19 +149,17 @@ class Regression(Objective):
         """
         rows, (design,), xp = self.rows, self.linear_designs, namespace(coef)
         residuals = rows.y - self.predictors(coef)[0]
-        weighted = rows.counted(residuals if rows.weights is None else rows.weights * residuals)
-        gram = (
-            design.gram(rows.counted(1.0 if rows.weights is None else rows.weights)) if information else None
-        )
+        weights = 1.0 if rows.weights is None else rows.weights
+        weighted = rows.counted(residuals if rows.weights is None else weights * residuals)
+        gram = design.gram(rows.counted(weights)) if information else None
         return xp.vecdot(weighted, residuals), design.score(weighted), gram, rows.count.sum(axis=1)
 
     def value(self, coef: Array) -> Array:
         return self.rows.total(self.per_row(Likelihood.kernel, self.predictors(coef)))
 
     def total_weight(self) -> Array:
-        return (
-            self.rows.count.sum(axis=1) if self.rows.weights is None else self.rows.total(self.rows.weights)
-        )
+        rows = self.rows
+        return rows.count.sum(axis=1) if rows.weights is None else rows.total(rows.weights)
 
     def pearson(self, etas: Sequence[Array]) -> tuple[Array, Array]:
         """Return Pearson's statistic, and what it would be if every residual were the response itself."""

@@ -43,11 +43,8 @@ class Rows(NamedTuple):
         return namespace(self.count, rows).where(self.usable, self.count * rows, 0)
 
     def _once_each(self) -> bool:
-        return (
-            isinstance(self.count, np.ndarray)
-            and len(self.count) == 1
-            and not np.count_nonzero(self.count != 1)
-        )
+        count = self.count
+        return isinstance(count, np.ndarray) and len(count) == 1 and not np.count_nonzero(count != 1)
 
     def total(self, rows: Array | float) -> Array:
         return self.counted(rows).sum(axis=1)

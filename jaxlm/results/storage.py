@@ -10,13 +10,13 @@ import numpy as np
 from jaxlm.families import Family, find_family
 from jaxlm.inference import Solution
 from jaxlm.numerics.layout import Layout
-from jaxlm.options import Options
+from jaxlm.options import PENALTIES, Options
 from jaxlm.results import archive
 from jaxlm.results.base import Base, Origin
 from jaxlm.tables import Encoder, Groups, Response
 
 Json = dict[str, Any]
-_SETTINGS = ("dispersion", "cov", "lags", "small_sample", "firth")
+_SETTINGS = ("dispersion", "cov", "lags", "small_sample")
 _PER_ROW = ("weights", "freq_weights", "offset", "trials", "time", "error_cov")
 _ROWS = np.empty(0)  # stands for an option that was an array, whose rows are not saved
 
@@ -92,6 +92,7 @@ def _options_json(options: Options) -> Json:
 
     return {
         **{name: np.asarray(getattr(options, name)).item() for name in _SETTINGS},
+        **options.penalties,
         **{name: column(getattr(options, name)) for name in _PER_ROW},
         "cluster": [column(way) for way in options.ways],
         "columns": {name: column(value) for name, value in options.columns.items()},
@@ -103,6 +104,7 @@ def _options(state: Json, family: Family) -> Options:
         return _ROWS if value is True else value
 
     chosen = {name: state[name] for name in _SETTINGS} | {name: column(state[name]) for name in _PER_ROW}
+    chosen |= {name: state[name] for name in PENALTIES if name in state}
     chosen["cluster"] = [column(way) for way in state["cluster"]] or None
     return Options(
         family, columns={name: column(value) for name, value in state["columns"].items()}, **chosen

@@ -9,6 +9,7 @@ import numpy as np
 from jaxlm.inference import Solution, wald
 from jaxlm.inference.refits import reached
 from jaxlm.numerics.batches import diagonals
+from jaxlm.options import PENALTIES
 from jaxlm.results.base import Base
 from jaxlm.results.members import STATUS
 from jaxlm.results.report import Report, aligned, counted, listed, number, probability, statistic
@@ -32,7 +33,7 @@ def _model(fit: Base) -> str:
     if origin.entry == "fit_curve":
         first = f"curve {getattr(origin.curve, '__name__', '')}".strip()
     further = [f"{parameter}: {link}" for parameter, link in zip(family.parameters[1:], further, strict=True)]
-    return ", ".join([name, first, *further, *["Firth's penalty"] * fit._solution.options.firth])
+    return ", ".join([name, first, *further, *(PENALTIES[one] for one in fit._solution.options.penalties)])
 
 
 def title(fit: Base) -> str:

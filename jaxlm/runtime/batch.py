@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import cycle
+from itertools import cycle, pairwise, starmap
 from typing import Any, Generic, Self, TypeVar
 
 import jax
@@ -92,12 +92,12 @@ class Batch(Generic[Model]):
     ) -> Any:
         """Return for each problem a result that needs all its rows at once. If `compiled`, it needs JAX."""
         compiles = Compiles(True, True) if compiled else self._compiles
-        by_length = [
-            self._chunks(index, self._tiled(length), compiles) for index, length in self._by_length()
+        chunks = [
+            chunk
+            for index, length in self._by_length()
+            for chunk in self._chunks(index, self._tiled(length), compiles)
         ]
-        return self._gathered(
-            [chunk for chunks in by_length for chunk in chunks], function, arguments, options
-        )
+        return self._gathered(chunks, function, arguments, options)
 
     def rows(self, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
         """Return a float for each row: `(size, n)`. Under `groups`, `(1, n)` in the table's order."""
@@ -108,11 +108,10 @@ class Batch(Generic[Model]):
             chunk, part = turn
             return chunk.run(call, replace(part, copies={}), take(arguments, part.problems))
 
+        shape = (1 if self.groups else self.size, self.length)
         for (_, part), values in zip(turns, in_parallel(of_turn, turns), strict=True):
             if out is None:
-                out = jax.tree.map(
-                    lambda _: np.full((1 if self.groups else self.size, self.length), np.nan), values
-                )
+                out = jax.tree.map(lambda _: np.full(shape, np.nan), values)
             jax.tree.map(part.paste, values, out)
         return out
 
@@ -165,14 +164,8 @@ class Batch(Generic[Model]):
         is_long = tiles.sum() * tiling.length * self.objective.work > sizes.THREADED * self.length
         ways = len(self.devices) if len(self.devices) > 1 else cores() if is_long and self._on_cpu else 1
         chunks = [
-            Chunk(
-                index[span],
-                self.objective,
-                self._parts(index[span], tiling.length, tiling.lanes),
-                tiling,
-                compiles,
-            )
-            for span in sizes.shares(tiles, tiling.lanes, ways)
+            Chunk(some, self.objective, self._parts(some, tiling.length, tiling.lanes), tiling, compiles)
+            for some in (index[span] for span in sizes.shares(tiles, tiling.lanes, ways))
         ]
         devices = cycle(self.devices or [None if self._on_cpu else self._device])
         for part in (part for chunk in chunks for part in chunk.parts):
@@ -181,9 +174,7 @@ class Batch(Generic[Model]):
 
     def _parts(self, index: np.ndarray, length: int, lanes: int) -> list[Tiles]:
         if not self.groups:
-            blocks = (
-                slice(first, min(first + length, self.length)) for first in range(0, self.length, length)
-            )
+            blocks = starmap(slice, pairwise([*range(0, self.length, length), self.length]))
             return [Tiles(index, np.arange(len(index)), rows) for rows in blocks]
         owners, firsts = self.groups.tiles(index, length)
         spans = (slice(first, first + lanes) for first in range(0, max(len(owners), 1), max(lanes, 1)))

@@ -32,9 +32,7 @@ class Tiles:
     problems: np.ndarray  # each tile's problem in the batch
     owners: np.ndarray  # and in the chunk
     rows: slice | GroupRows  # those of every tile, or each tile's own in a table of groups
-    device: jax.Device | None = (
-        None  # to which they are sent once; None if the default CPU reads them in place
-    )
+    device: jax.Device | None = None  # to which they are sent once; the default CPU reads them in place
     copies: dict[Callable[..., Objective], Objective] = field(default_factory=dict)
 
     def cut(self, objective: Objective) -> Objective:

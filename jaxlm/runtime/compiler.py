@@ -29,6 +29,8 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 _lookup = threading.Lock()
+_slice = partial(jax.lax.dynamic_slice_in_dim, allow_negative_indices=False)
+_update = partial(jax.lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
 
 
 class Call(NamedTuple):
@@ -56,9 +58,8 @@ def run(
     def in_lanes(leaf: np.ndarray) -> Array:
         if len(leaf) == 1 and leaf.size * lanes > 2**18:  # too large to repeat
             return leaf
-        return padded(
-            leaf if len(leaf) == len(filled) else leaf[filled % len(leaf)], (lanes, *leaf.shape[1:])
-        )
+        whole_pieces = leaf if len(leaf) == len(filled) else leaf[filled % len(leaf)]
+        return padded(whole_pieces, (lanes, *leaf.shape[1:]))
 
     inputs = data, jax.tree.map(in_lanes, arguments), in_lanes(tiles.astype(np.int32)), np.int32(pieces)
     leaves, structure = jax.tree_util.tree_flatten(inputs)
@@ -93,10 +94,8 @@ def for_each_row(function: Callable[..., Any], common: Any, *arguments: Any, **s
     flat = [np.asarray(a if np.size(a) == 1 else np.broadcast_to(a, shape), float).ravel() for a in given]
     size, step, parts = math.prod(shape), sizes.CPU.piece, []
     for first in range(0, max(size, 1), step):
-        part = jax.tree.unflatten(
-            structure, [a[first : first + step] if len(a) > 1 else np.resize(a, 1) for a in flat]
-        )
-        computed = for_each_problem(function, common, *part, **static)
+        part = [a[first : first + step] if len(a) > 1 else np.resize(a, 1) for a in flat]
+        computed = for_each_problem(function, common, *jax.tree.unflatten(structure, part), **static)
         parts.append(jax.tree.map(partial(np.broadcast_to, shape=min(step, size - first)), computed))
     return jax.tree.map(lambda *pieces: np.concatenate(pieces).reshape(shape), *parts)
 
@@ -112,17 +111,10 @@ def padded(leaf: Array, shape: tuple[int, ...], dtype: Any = None) -> Array:
     """
     dtype = np.dtype(dtype or leaf.dtype)
     if isinstance(leaf, jax.Array):  # it stays narrow, and the program widens it
-        return (
-            leaf
-            if leaf.shape == shape
-            else jnp.pad(leaf, [(0, a - b) for a, b in zip(shape, leaf.shape, strict=True)])
-        )
-    if (
-        leaf.shape == shape
-        and leaf.dtype == dtype
-        and leaf.flags.c_contiguous
-        and not leaf.ctypes.data % _ALIGNMENT
-    ):
+        added = [(0, a - b) for a, b in zip(shape, leaf.shape, strict=True)]
+        return leaf if leaf.shape == shape else jnp.pad(leaf, added)
+    fits = leaf.shape == shape and leaf.dtype == dtype and leaf.flags.c_contiguous
+    if fits and not leaf.ctypes.data % _ALIGNMENT:
         return leaf
     size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
@@ -137,11 +129,9 @@ def padded(leaf: Array, shape: tuple[int, ...], dtype: Any = None) -> Array:
 @lru_cache(_MOST_PROGRAMS)
 def _program(call: Call, piece: int | None, device: Any, structure: Any, kinds: tuple) -> Callable[..., Any]:
     """Return a new program. JAX frees it once it has left this cache."""
-    return (
-        jax.jit(lambda *arguments: call(*arguments))
-        if piece is None
-        else _Program(call, piece, device, structure)
-    )
+    if piece is None:
+        return jax.jit(lambda *arguments: call(*arguments))
+    return _Program(call, piece, device, structure)
 
 
 class _Program:
@@ -160,13 +150,11 @@ class _Program:
         packed = np.asarray(self._compiled(*leaves))[:, :count]
         shapes, structure = jax.tree_util.tree_flatten(self._results)
         ends = itertools.pairwise(itertools.accumulate([math.prod(a.shape[1:]) for a in shapes], initial=0))
-        leaves = [
-            packed[first:last, : count if len(a) == self._piece else 1].reshape(*a.shape[:0:-1], -1).T
-            for a, (first, last) in zip(shapes, ends, strict=True)
-        ]
-        return jax.tree.unflatten(
-            structure, [leaf.astype(a.dtype, copy=False) for leaf, a in zip(leaves, shapes, strict=True)]
-        )
+        results = []
+        for like, (first, last) in zip(shapes, ends, strict=True):
+            flat = packed[first:last, : count if len(like) == self._piece else 1]
+            results.append(flat.reshape(*like.shape[:0:-1], -1).T.astype(like.dtype, copy=False))
+        return jax.tree.unflatten(structure, results)
 
     def _loop(self, *leaves: jax.Array) -> jax.Array:
         data, arguments, tiles, pieces = self._structure.unflatten(leaves)
@@ -176,30 +164,21 @@ class _Program:
         @jax.jit  # traced once, for its shape and for the loop
         def of_piece(first: jax.Array) -> jax.Array:
             def sliced(leaf: jax.Array) -> jax.Array:
-                return (
-                    leaf
-                    if len(leaf) == 1
-                    else jax.lax.dynamic_slice_in_dim(leaf, first, self._piece, allow_negative_indices=False)
-                )
+                return leaf if len(leaf) == 1 else _slice(leaf, first, self._piece)
 
             def gathered(leaf: jax.Array) -> jax.Array:
-                return (
-                    leaf
-                    if len(leaf) == 1
-                    else leaf.at[sliced(tiles)].get(mode="promise_in_bounds", wrap_negative_indices=False)
-                )
+                if len(leaf) == 1:
+                    return leaf
+                return leaf.at[sliced(tiles)].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
             return self._packed(jax.tree.map(gathered, data), jax.tree.map(sliced, arguments))
 
         def filled(i: jax.Array, out: jax.Array) -> jax.Array:
             first = i * self._piece
-            return jax.lax.dynamic_update_slice_in_dim(
-                out, of_piece(first), first, 1, allow_negative_indices=False
-            )
+            return _update(out, of_piece(first), first, axis=1)
 
-        return jax.lax.fori_loop(
-            np.int32(0), pieces, filled, jnp.zeros((len(of_piece.eval_shape(pieces)), len(tiles)))
-        )
+        empty = jnp.zeros((len(of_piece.eval_shape(pieces)), len(tiles)))
+        return jax.lax.fori_loop(np.int32(0), pieces, filled, empty)
 
     def _packed(self, data: Any, arguments: tuple) -> jax.Array:
         """Return the results with the tiles last, which is the layout that Newton's step wants."""

@@ -46,14 +46,7 @@ _ROWS_PER_COEFFICIENT = 200  # in a sample; with as many, a step on its curvatur
 def of_accelerator(device: jax.Device) -> Sizes:
     memory = (device.memory_stats() or {}).get("bytes_limit", 2**33) // 8
     budget = min(2**27, memory // 48)  # several chunks are under way at once, each with temporaries
-    return Sizes(
-        chunk=budget,
-        state=budget // 8,
-        piece=budget // 2,
-        on_host=CPU.on_host,
-        block=budget,
-        kept=memory // 6,
-    )
+    return CPU._replace(chunk=budget, state=budget // 8, piece=budget // 2, block=budget, kept=memory // 6)
 
 
 def bucket(size: int, per_doubling: float) -> int:

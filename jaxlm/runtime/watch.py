@@ -18,9 +18,7 @@ _SLAB = 2**16  # entries that have one digest, so that a few problems can be che
 
 
 class _Watched(NamedTuple):
-    array: (
-        np.ndarray
-    )  # its first axis is the problems, or if they share it, the axis that is slowest in memory
+    array: np.ndarray  # its first axis is the problems, or if they share it, the slowest in memory
     places: np.ndarray | None  # each problem's on that axis, or None if they all read all of it
 
     @classmethod
@@ -41,9 +39,8 @@ class _Watched(NamedTuple):
 
         slabs = list(slabs)
         runs = [slabs[first : first + 16] for first in range(0, len(slabs), 16)]
-        return [
-            one for run in scan(lambda run: [*map(of_slab, run)], runs, len(slabs) * _SLAB) for one in run
-        ]
+        digests = scan(lambda run: [*map(of_slab, run)], runs, len(slabs) * _SLAB)
+        return [one for run in digests for one in run]
 
     def all_slabs(self) -> range:
         return range(-(-len(self.array) // self.step))
@@ -60,23 +57,19 @@ class Watch:
     def of(cls, tree: Any) -> "Watch":
         """Begin to watch those of these batched arrays that are too large to have been copied."""
         leaves = [(a, a.array if isinstance(a, Selection) else a) for a in jax.tree_util.tree_leaves(tree)]
-        arrays = tuple(
-            _Watched.of(leaf) for leaf, a in leaves if isinstance(a, np.ndarray) and a.nbytes > COPIED
-        )
+        large = (leaf for leaf, a in leaves if isinstance(a, np.ndarray) and a.nbytes > COPIED)
+        arrays = tuple(map(_Watched.of, large))
         if not arrays:
             return cls()
 
         def read() -> list[list[int]]:
             return [one.digests(one.all_slabs()) for one in arrays]
 
-        return cls(
-            arrays, cache(meanwhile(read) if sum(one.array.nbytes for one in arrays) <= _ASIDE else read)
-        )
+        is_brief = sum(one.array.nbytes for one in arrays) <= _ASIDE
+        return cls(arrays, cache(meanwhile(read) if is_brief else read))
 
     def select(self, index: np.ndarray) -> "Watch":
-        chosen = (
-            one if one.places is None else one._replace(places=one.places[index]) for one in self.arrays
-        )
+        chosen = (a if a.places is None else a._replace(places=a.places[index]) for a in self.arrays)
         return replace(self, arrays=tuple(chosen))
 
     def check(self) -> None:

@@ -13,6 +13,8 @@ from jaxlm.objectives import Objective
 from jaxlm.runtime import sizes
 from jaxlm.runtime.devices import default_device
 
+_FOR_THE_HOST = ("among", "repeated", "join", "compiled")  # options that mean nothing in a trace
+
 
 @dataclass(frozen=True)
 class Whole:
@@ -47,11 +49,7 @@ class Whole:
         return [function(self)]
 
     def total(self, function: Callable[..., Any], *arguments: Any, **options: Hashable) -> Any:
-        static = {
-            name: value
-            for name, value in options.items()
-            if name not in ("among", "repeated", "join", "compiled")
-        }
+        static = {name: value for name, value in options.items() if name not in _FOR_THE_HOST}
         return function(self.objective, *jax.tree.map(jnp.asarray, arguments), **static)
 
     sum = map = total

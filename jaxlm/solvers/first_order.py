@@ -26,10 +26,8 @@ def descend(
     first = evaluate(start)
     size = jnp.where(first.spread > 0, first.spread, 1)
     information = linalg.restrict(first.information[..., None] / size, ~box.held[:, None])
-    diagonal, whitener = (
-        jnp.abs(linalg.diagonal(information))[:, 0],
-        linalg.inverse_root(information)[0][..., 0],
-    )
+    diagonal = jnp.abs(linalg.diagonal(information))[:, 0]
+    whitener = linalg.inverse_root(information)[0][..., 0]
     rotates = jnp.all(whitener.diagonal() ** 2 * diagonal < 1e12)
     rotates &= jnp.all(box.held | (jnp.isinf(box.lower) & jnp.isinf(box.upper)))  # else bounds would tilt
     root = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))

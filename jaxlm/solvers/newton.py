@@ -136,26 +136,18 @@ def _propose(state: State, room: Room, rules: Rules) -> State:
     xp, eps, free = namespace(coef), np.finfo(coef.dtype).eps, room.free(coef, at.score)
     roots = xp.sqrt(xp.abs(linalg.diagonal(at.information)))
     level, metric = levels(at, roots * coef, rules), xp.maximum(state.metric, roots)
-    score, information, scale = (
-        at.score,
-        linalg.restrict(at.information, free),
-        xp.where(metric > 0, metric, 1),
-    )
-    position = scale * coef
+    information, scale = linalg.restrict(at.information, free), xp.where(metric > 0, metric, 1)
+    score, position = at.score, scale * coef
     if free is not None:
-        score, position, scale = (
-            xp.where(free, score, 0),
-            xp.where(free, position, 0),
-            xp.where(free, scale, 1),
-        )
+        score, position = xp.where(free, score, 0), xp.where(free, position, 0)
+        scale = xp.where(free, scale, 1)
     newton, pivots = linalg.solve(information, score)
     weakest = (pivots / xp.abs(linalg.diagonal(information))).min(axis=0)
     definite, decrement = weakest > 16 * eps, dot(score, newton)
 
     steepness, extent = length(score / scale), length(position)
-    radius = xp.where(
-        xp.isnan(state.radius), xp.where(extent > 0, rules.reach * extent, np.inf), state.radius
-    )
+    first_radius = xp.where(extent > 0, rules.reach * extent, np.inf)
+    radius = xp.where(xp.isnan(state.radius), first_radius, state.radius)
     radius = xp.where(xp.isinf(radius) & ~definite, steepness, radius)
     fits, alive = definite & (length(scale * newton) <= 1.1 * radius), xp.isfinite(at.value)
     step = where_needed(alive & ~fits, damped_step, (information, score, scale, radius), newton)
@@ -179,22 +171,8 @@ def _propose(state: State, room: Room, rules: Rules) -> State:
     ):
         stop = xp.where(condition, reason, stop)
     newton = choose(definite, newton, state.newton)
-    return State(
-        coef,
-        at,
-        level,
-        trial,
-        promised,
-        full,
-        newton,
-        decrement,
-        pivots,
-        fading,
-        metric,
-        radius,
-        state.steps,
-        stop,
-    )
+    state = state._replace(newton=newton, decrement=decrement, pivots=pivots, fading=fading, level=level)
+    return state._replace(trial=trial, promised=promised, full=full, metric=metric, radius=radius, stop=stop)
 
 
 def _predicted_gain(information: Array, score: Array, step: Array) -> Array:

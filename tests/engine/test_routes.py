@@ -17,6 +17,7 @@ from scipy import optimize
 import jaxlm
 from jaxlm.inputs import frames, regression
 from jaxlm.objectives import Quadratic
+from jaxlm.options import Options
 from jaxlm.runtime import sizes
 
 N, LEVELS = 340, 17
@@ -50,9 +51,19 @@ def jeffreys(coef, X):
     return jnp.linalg.slogdet(X.T * jnp.exp(X @ coef) @ X)[1] / 2
 
 
+def quadratic(coef, X):
+    return -coef @ ridge(len(coef)) @ coef / 2
+
+
 def ridge(width):
     """The matrix of a penalty on every coefficient but the intercept."""
     return np.diag(40.0 * (np.arange(width) > 0))
+
+
+def use_ridge(monkeypatch):
+    """No option asks for it."""
+    monkeypatch.setattr(regression, "penalty_of", lambda _, names, __: Quadratic(ridge(len(names))[None]))
+    monkeypatch.setattr(Options, "penalties", {"ridge": 40})
 
 
 # For each: the options, the log-likelihood, and the penalty.
@@ -65,9 +76,9 @@ OBJECTIVES = {
         lambda coef, X, y: logistic(y, X @ coef[:-1], jnp.exp(coef[-1])).sum(),
         None,
     ),
-    "firth": ({"family": "poisson", "firth": True}, poisson, "jeffreys"),
-    "ridge": ({"dispersion": 1.0}, squares, "quadratic"),
-    "poisson ridge": ({"family": "poisson"}, poisson, "quadratic"),
+    "firth": ({"family": "poisson", "firth": True}, poisson, jeffreys),
+    "ridge": ({"dispersion": 1.0}, squares, quadratic),
+    "poisson ridge": ({"family": "poisson"}, poisson, quadratic),
 }
 
 
@@ -86,11 +97,10 @@ def expected(objective, column):
     back[0, 1] = -X[:, 1].mean()
     X = X @ back[: X.shape[1], : X.shape[1]]
 
-    def reported(z):
-        return loglik(z, X, y) - (penalty == "quadratic") * (back @ z) @ ridge(width) @ (back @ z) / 2
-
     def loss(z):
-        return -reported(z) - (jeffreys(z, X) if penalty == "jeffreys" else 0)
+        # Jeffreys' penalty is the same in any coordinates, and the centred ones keep their digits.
+        added = penalty(z if penalty is jeffreys else back @ z, X) if penalty else 0
+        return -loglik(z, X, y) - added
 
     with jax.enable_x64(True):
         slope, curvature = jax.jit(jax.grad(loss)), jax.jit(jax.hessian(loss))
@@ -98,7 +108,7 @@ def expected(objective, column):
             jax.jit(loss), np.zeros(width), jac=slope, hess=curvature, method="trust-exact"
         ).x
         z = z - np.linalg.solve(curvature(z), slope(z))
-        information = -jax.hessian(reported)(z) if penalty == "jeffreys" else curvature(z)
+        information = -jax.hessian(loglik)(z, X, y) if penalty is jeffreys else curvature(z)
         return back @ z, np.sqrt(np.diag(back @ np.linalg.inv(information) @ back.T))
 
 
@@ -173,8 +183,8 @@ def test_every_objective_on_every_route(objective, route, monkeypatch, tmp_path)
     monkeypatch.setattr(frames, "_DENSE_ENTRIES", 0)
     for name, value in changed.items():
         monkeypatch.setattr(sizes, name, value)
-    if penalty == "quadratic":
-        monkeypatch.setattr(regression, "penalty_of", lambda _, names, __: Quadratic(ridge(len(names))[None]))
+    if penalty is quadratic:
+        use_ridge(monkeypatch)
     if (objective, route) == ("firth", "stream"):
         with pytest.raises(ValueError, match="firth"):
             call(column, options)
@@ -209,9 +219,18 @@ def test_nonlinear_objectives_on_their_routes(call, batch, changed, monkeypatch)
 
 
 def test_a_penalty_determines_a_column_that_the_rows_do_not(monkeypatch):
-    monkeypatch.setattr(regression, "penalty_of", lambda _, names, __: Quadratic(ridge(len(names))[None]))
+    use_ridge(monkeypatch)
     X = np.c_[matrix("far"), TABLE.far]
     for y in TABLE.y, np.tile(TABLE.y, (2, 1)):
         coef = jaxlm.fit_arrays(X, y).coef.reshape(-1, 3)[0]
         rows = np.r_[X, np.sqrt(ridge(3))], np.r_[TABLE.y, 0, 0, 0]
         assert_allclose(coef, np.linalg.lstsq(*rows)[0], rtol=1e-7)
+
+
+def test_profiles_and_ratios_of_least_squares_include_a_penalty(monkeypatch):
+    use_ridge(monkeypatch)
+    fit = jaxlm.fit("y ~ x", TABLE, dispersion=1.0)
+    coef, se = expected("ridge", "x")  # the objective is a parabola, so Wald's results are exact
+    assert_allclose(fit.confint(method="profile")[1], coef[1] + np.array([-1, 1]) * 1.959964 * se[1], 1e-6)
+    terms = fit.anova()
+    assert_allclose([terms.stat, terms.lr], (coef[1] / se[1]) ** 2)

@@ -40,6 +40,9 @@ class Attempt(NamedTuple):
     def converged(self) -> np.ndarray:
         return self.outcome.converged
 
+    def with_outcome(self, **changes: np.ndarray) -> "Attempt":
+        return self._replace(outcome=self.outcome._replace(**changes))
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -104,9 +107,8 @@ class Case:
 
     def row_terms(self, etas: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
         """Return each row's counted value, and its slope and curvature in each predictor, at `etas`."""
-        bare = replace(
-            self.model, designs=(), penalty=None, rows=self.model.rows._replace(offsets=tuple(etas))
-        )
+        rows = self.model.rows._replace(offsets=tuple(etas))
+        bare = replace(self.model, designs=(), penalty=None, rows=rows)
         return self.batch(bare).rows(_row_terms)
 
     def curvature_weights(self, etas: list[np.ndarray]) -> list[np.ndarray]:
@@ -120,10 +122,9 @@ class Case:
         return Basis.joined(bases)
 
     def analyse_one(self, k: int, rows: np.ndarray, weights: np.ndarray | None = None) -> Basis:
-        roles = roles_of(self.box, self.start, self.model.penalty, self.dropped).of_columns(
-            self.model.slices[k]
-        )
-        return self.model.linear_designs[k].basis(rows, roles, self.task.precision, weights)
+        roles = roles_of(self.box, self.start, self.model.penalty, self.dropped)
+        design, part = self.model.linear_designs[k], self.model.slices[k]
+        return design.basis(rows, roles.of_columns(part), self.task.precision, weights)
 
     def working(self, attempt: Attempt, weights: list[np.ndarray] | None = None) -> tuple[Regression, Basis]:
         """Return the model with the attempt's limits built in, in coordinates orthogonal under `weights`."""
@@ -156,9 +157,8 @@ class Case:
         model, basis = self.working(attempt, weights)
         box = self.box.holding(basis.aliased | self.dropped)
         outcome = self.optimize(model, basis.to_working(start), box, rules)
-        return attempt._replace(
-            outcome=outcome._replace(steps=outcome.steps + attempt.outcome.steps), basis=basis
-        )
+        outcome = outcome._replace(steps=outcome.steps + attempt.outcome.steps)
+        return attempt._replace(outcome=outcome, basis=basis)
 
 
 def on_some(

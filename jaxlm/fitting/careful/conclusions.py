@@ -30,9 +30,8 @@ def estimates_of(case: Case, attempt: Attempt, local: np.ndarray, refines: bool)
     variances = (transform @ outcome.cov * transform).sum(axis=2)
     stuck = variances <= 1e-20 * (transform**2).sum(axis=2) * np.abs(outcome.cov).max(axis=(1, 2))[:, None]
     at_bound = counted & ((coef <= box.lower) | (coef >= box.upper)) & np.isfinite(coef)
-    at_bound |= (
-        (attempt.bounded & ~attempt.separated)[:, None] & counted & (runs | (stuck & np.isfinite(coef)))
-    )
+    only_bounded = attempt.bounded & ~attempt.separated
+    at_bound |= only_bounded[:, None] & counted & (runs | (stuck & np.isfinite(coef)))
     nameless = (unknown | box.held).all(axis=1) & ~box.held.all(axis=1) & attempt.converged
     status = classify(
         outcome.stop,
@@ -41,23 +40,12 @@ def estimates_of(case: Case, attempt: Attempt, local: np.ndarray, refines: bool)
         bounded=attempt.bounded | at_bound.any(axis=1),
         separated=attempt.separated,
     )
-    null = case.given + local
-    estimates = Estimates(
-        coef,
-        status,
-        outcome.steps,
-        outcome.nobs,
-        spread,
-        outcome.value,
-        counted,
-        at_bound,
-        outcome.coef,
-        outcome.cov,
-        transform,
-        np.ones(case.size, bool),
-        null if null.any() else None,
-        *((unbounded, direction, attempt.depth) if direction.any() else ()),
-    )
+    known = coef, status, outcome.steps, outcome.nobs, spread, outcome.value, counted, at_bound
+    estimates = Estimates(*known, outcome.coef, outcome.cov, transform, own=np.ones(case.size, bool))
+    if (null := case.given + local).any():
+        estimates = estimates._replace(null=null)
+    if direction.any():
+        estimates = estimates._replace(unbounded=unbounded, direction=direction, depth=attempt.depth)
     return estimates._replace(on_edge=attempt.on_edge) if attempt.on_edge.any() else estimates
 
 
@@ -69,6 +57,5 @@ def _refined(case: Case, attempt: Attempt) -> tuple[np.ndarray, np.ndarray]:
     y = np.where(rows.usable, rows.y if rows.offsets[0] is None else rows.y - rows.offsets[0], 0)
     X = np.asarray(case.model.linear_designs[0].matrix(case.model.length)) * rows.usable[..., None]
     coef, squares = exact.refine(X, y, case.weights, attempt.coef, root)
-    return np.where(attempt.converged[:, None], coef, attempt.coef), np.where(
-        attempt.converged, squares, outcome.spread
-    )
+    converged = attempt.converged
+    return np.where(converged[:, None], coef, attempt.coef), np.where(converged, squares, outcome.spread)

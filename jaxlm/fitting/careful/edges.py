@@ -35,9 +35,8 @@ def along_barrier(case: Case, attempt: Attempt) -> Attempt:
     designs = tuple(Dense(design.matrix(case.model.length)) for design in case.model.linear_designs)
     case = replace(case, model=replace(case.model, designs=designs))
     rules, outcome = case.task.rules.patient(), attempt.outcome
-    unit = np.where(outcome.spread > 0, outcome.spread, case.weights.sum(axis=1)) / case.model.rows.count.sum(
-        axis=1
-    )
+    spread = np.where(outcome.spread > 0, outcome.spread, case.weights.sum(axis=1))
+    unit = spread / case.model.rows.count.sum(axis=1)
     walls = [replace(case, model=replace(case.model, barrier=size * unit)) for size in _BARRIERS]
     attempt = walls[0].refit(attempt, np.full_like(case.start, np.nan), rules)
     attempt = on_some(~np.isfinite(attempt.outcome.value), _from_inside, walls[0], attempt)
@@ -56,20 +55,15 @@ def _from_inside(case: Case, attempt: Attempt) -> Attempt:
 
     (model, basis), part = case.working(attempt), case.model.slices[0]
     design, (low, high) = model.linear_designs[0].matrix(model.length), model.likelihood.domain
-    box, start = (
-        case.box.holding(basis.aliased | case.dropped),
-        np.zeros((case.size, model.width)),
-    )
+    box, start = case.box.holding(basis.aliased | case.dropped), np.zeros((case.size, model.width))
+    edges = [(edge, side) for edge, side in ((low, -1), (high, 1)) if np.isfinite(edge)]
     for i, rows in enumerate(model.rows.usable):
         Z, offset = design[i % len(design), rows], model.rows.offsets[0][i, rows]
-        walls = [
-            (side * Z, side * (edge - offset)) for edge, side in ((low, -1), (high, 1)) if np.isfinite(edge)
-        ]
-        left, right = map(np.concatenate, zip(*walls, strict=True))
+        left = np.concatenate([side * Z for _, side in edges])
+        right = np.concatenate([side * (edge - offset) for edge, side in edges])
         bounds = [*zip(box.lower[i, part], box.upper[i, part], strict=True), (None, 1)]
-        result = linprog(
-            np.r_[np.zeros(Z.shape[1]), -1], np.c_[left, np.ones(len(left))], right, bounds=bounds
-        )
+        cost = np.r_[np.zeros(Z.shape[1]), -1]
+        result = linprog(cost, np.c_[left, np.ones(len(left))], right, bounds=bounds)
         if result.success:
             start[i, part] = result.x[:-1]
     return case.refit(attempt, apply(basis.transform, start), case.task.rules.patient())
@@ -101,9 +95,8 @@ def _on_edge(case: Case, attempt: Attempt, on_edge: np.ndarray) -> Attempt:
         rows=model.rows._replace(offsets=(offset, *model.rows.offsets[1:])),
     )
     free = Box(box.lower - origin, box.upper - origin).holding(~span.any(axis=1))
-    outcome = case.optimize(
-        face, near * (np.arange(model.width) >= part.stop), free, case.task.rules.patient()
-    )
+    start = near * (np.arange(model.width) >= part.stop)
+    outcome = case.optimize(face, start, free, case.task.rules.patient())
     # A face that is flat has many maxima, of which the barrier has reached the middle one.
     converged = outcome.converged
     exact = origin + apply(span, np.where(converged[:, None], outcome.coef, 0))

@@ -50,7 +50,7 @@ def all_at_once(case: Case, attempt: Attempt) -> Attempt:
 
     Such rows say nothing of further predictors, and a run can follow those to where every slope is lost.
     """
-    anew = attempt._replace(outcome=attempt.outcome._replace(coef=np.zeros_like(attempt.outcome.coef)))
+    anew = attempt.with_outcome(coef=np.zeros_like(attempt.outcome.coef))
     sides = separation.open_sides(case, case.predictors(anew))
     direction = separation.exact_direction(case, anew, 0, sides, separation.by_least_squares(case, sides))
     proved = np.flatnonzero(direction.any(axis=1))
@@ -105,15 +105,13 @@ def _to_bound(case: Case, attempt: Attempt, step: np.ndarray) -> Attempt:
 def _to_infinity(case: Case, attempt: Attempt, direction: np.ndarray, k: int) -> Attempt:
     etas, joined = case.predictors(attempt), np.array(attempt.direction)
     # The earlier direction must still prevail in its own rows.
-    joined[:, case.model.slices[k]] *= (
-        1 + np.abs(case.times(k, direction) * case.pins(attempt, k)).max(axis=1)[:, None]
-    )
+    against = np.abs(case.times(k, direction) * case.pins(attempt, k)).max(axis=1, keepdims=True)
+    joined[:, case.model.slices[k]] *= 1 + against
     attempt = attempt._replace(direction=joined + direction)
     depth = np.array(attempt.depth)
     depth[:, k] = _depth(case, k, etas, case.pins(attempt, k))
-    attempt = attempt._replace(
-        depth=depth, separated=attempt.separated | (k == 0), bounded=attempt.bounded | (k > 0)
-    )
+    separated, bounded = attempt.separated | (k == 0), attempt.bounded | (k > 0)
+    attempt = attempt._replace(depth=depth, separated=separated, bounded=bounded)
     return case.refit(attempt, attempt.coef, case.task.rules)
 
 

@@ -18,13 +18,8 @@ from jaxlm.solvers import Outcome, Rules, Stop
 def settle(case: Case, outcome: Outcome, shared: Basis, refines: bool) -> Estimates:
     """Take over from the fast route, which ended with `outcome` in the `shared` basis."""
     size, width, count = case.size, case.model.width, len(case.model.designs)
-    attempt = Attempt(
-        outcome,
-        shared._replace(null=np.zeros_like(shared.null)),
-        np.zeros((1, width)),
-        np.zeros((1, count)),
-        *np.zeros((3, 1), bool),
-    )
+    basis, no = shared._replace(null=np.zeros_like(shared.null)), np.zeros(1, bool)
+    attempt = Attempt(outcome, basis, np.zeros((1, width)), np.zeros((1, count)), no, no, no)
     attempt = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (size, *leaf.shape[1:])), attempt)
     # A problem that drifts with a sound information has full rank, and needs no second look at it.
     attempt = on_some(~(attempt.outcome.drifting & _sound(attempt)), _afresh, case, attempt)
@@ -37,10 +32,8 @@ def settle(case: Case, outcome: Outcome, shared: Basis, refines: bool) -> Estima
     attempt = on_some(started & _may_go_on(case, attempt) & ~attempt.converged, _own_start, case, attempt)
     waiting = _may_go_on(case, attempt)
     if case.model.likelihood.has_edges and case.model.penalty is None:
-        stuck = waiting & (
-            ~attempt.converged
-            | edges.touches_edge(edges.extreme_clearances(case.model, case.predictors(attempt)[0]))
-        )
+        clearances = edges.extreme_clearances(case.model, case.predictors(attempt)[0])
+        stuck = waiting & (~attempt.converged | edges.touches_edge(clearances))
         # A barrier would push separated rows out for ever.
         if case.model.likelihood.links[0].name in ("log", "inverse", "inverse_squared"):
             attempt = on_some(stuck, partial(limits.separated, exhaustive=True), case, attempt)
@@ -73,7 +66,7 @@ def _may_go_on(case: Case, attempt: Attempt) -> np.ndarray:
 
 def _afresh(case: Case, attempt: Attempt) -> Attempt:
     weights = None if case.model.rows.weights is None else [case.weights] * len(case.model.designs)
-    attempt = attempt._replace(outcome=attempt.outcome._replace(steps=0 * attempt.outcome.steps))
+    attempt = attempt.with_outcome(steps=0 * attempt.outcome.steps)
     return case.refit(attempt, case.start, case.task.rules, weights)
 
 
@@ -87,9 +80,7 @@ def _own_start(case: Case, attempt: Attempt) -> Attempt:
 def _go_on(case: Case, attempt: Attempt, rules: Rules) -> Attempt:
     """Continue from the last point, or from zero if the start was not finite."""
     stranded = ~np.isfinite(attempt.outcome.value)[:, None]
-    attempt = attempt._replace(
-        outcome=attempt.outcome._replace(coef=np.where(stranded, 0, attempt.outcome.coef))
-    )
+    attempt = attempt.with_outcome(coef=np.where(stranded, 0, attempt.outcome.coef))
     return case.refit(attempt, attempt.coef, rules, case.curvature_weights(case.predictors(attempt)))
 
 
