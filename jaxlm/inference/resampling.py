@@ -98,6 +98,11 @@ def _resampled(fitted: Fitted, rng: np.random.Generator, draws: int, codes: np.n
 def resamples(fitted: Fitted, draws: int, rng: np.random.Generator, method: str | None) -> Problem:
     """Return every problem `draws` times, draw by draw. Those that share rows share the resamples."""
     data, options = fitted.data, fitted.options
+    if method is None and options.cov == "HAC":
+        raise ValueError(
+            "The bootstrap draws rows independently, and would ignore the autocorrelation that cov='HAC' "
+            'allows for. Fit with cluster= on blocks of time, or pass method="rows".'
+        )
     method = method or ("clusters" if options.ways else "rows")
     if method not in ("rows", "clusters", "model"):
         raise ValueError(f'The method of a bootstrap is "rows", "clusters" or "model", not {method!r}.')

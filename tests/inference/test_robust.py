@@ -156,6 +156,14 @@ def test_the_jackknife_survives_an_infinite_theta():
     assert_array_equal(np.isnan(fit.predict_interval(rows[:1], kind="observation")), True)
 
 
+def test_the_bootstrap_ignores_autocorrelation_only_if_told_to(table):
+    fit = jaxlm.fit("y ~ x", table, **HAC)
+    with pytest.raises(ValueError, match="autocorrelation"):
+        fit.bootstrap(5, seed=0)
+    plain = jaxlm.fit("y ~ x", table).bootstrap(5, seed=0)
+    assert_allclose(fit.bootstrap(5, seed=0, method="rows").coef, plain.coef)
+
+
 @pytest.mark.parametrize("options", [{"cluster": "firm"}, {"cov": "HC0"}, {"cov": "HAC", "lags": 2}])
 def test_a_robust_fit_refuses_likelihood_ratios(table, options):
     larger, smaller = jaxlm.fit("y ~ x + z", table), jaxlm.fit("y ~ x", table)
