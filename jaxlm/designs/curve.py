@@ -34,10 +34,9 @@ class Curve(Design):
             raise ValueError(f"start does not match the arguments of the curve: {error}.") from None
 
         def mean(arguments: tuple[Any, Sequence[Array]]) -> Array:
+            named = dict(zip(names, arguments[1], strict=True))
             try:
-                value = jnp.asarray(
-                    function(arguments[0], **dict(zip(names, arguments[1], strict=True))), float
-                )
+                value = jnp.asarray(function(arguments[0], **named), float)
             except KeyError as error:
                 if not isinstance(x, dict):
                     raise

@@ -139,7 +139,9 @@ def _solve(
     status = classify(outcome.stop, empty=empty, singular=singular, bounded=bounded, invalid=invalid)
 
     dispersion, at_loglik = _dispersions(model, outcome, free[:, model.slices[0]].sum(axis=1), settings)
-    loglik = model.loglik_rows(coef, at_loglik).sum(axis=1) * (1 if settings.has_density else jnp.nan)
+    loglik = model.loglik_rows(coef, at_loglik).sum(axis=1)
+    loglik = jnp.where((at_loglik == 0) & model.likelihood.has_dispersion, jnp.inf, loglik)
+    loglik *= 1 if settings.has_density else jnp.nan
     cov = outcome.cov * dispersion[:, None, None]
     if transform is not None:
         coef, cov = apply(transform, coef), transform @ cov @ transform.mT
@@ -161,4 +163,4 @@ def _dispersions(model: Regression, outcome: Outcome, rank: Any, settings: Setti
     dispersion = pearson / jnp.where(df > 0, df, jnp.nan)
     if not settings.has_deviance:
         return dispersion, dispersion
-    return dispersion, model.deviance(etas) / model.deviance_divisor()
+    return dispersion, model.deviance(etas) * (outcome.nobs > rank) / model.deviance_divisor()

@@ -182,7 +182,8 @@ class Solution(Fitted):
             return np.ones(1)
         if not (isinstance(self.options.dispersion, str) and self.has("deviance")):
             return self.dispersion
-        return self.deviance / statistics.deviance_divisor(self)
+        # With as many coefficients as rows, whatever deviance is left is rounding.
+        return self.deviance * (self.df_resid > 0) / statistics.deviance_divisor(self)
 
     @cached_property
     def aic(self) -> np.ndarray:

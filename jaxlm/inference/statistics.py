@@ -11,7 +11,7 @@ from jaxlm.families.likelihood import Etas, Likelihood, Values, observed, precis
 from jaxlm.fitting import estimate
 from jaxlm.inference.data import Data
 from jaxlm.inference.fitted import Fitted
-from jaxlm.numerics.arrays import Array
+from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.objectives import Box, Objective, Regression
 from jaxlm.runtime import Batch
 from jaxlm.runtime.streams import Stream
@@ -19,6 +19,10 @@ from jaxlm.runtime.streams import Stream
 
 def _loglik(model: Regression, point: Array, dispersion: Array) -> Array:
     return model.loglik_rows(point, dispersion).sum(axis=1)
+
+
+def _log_weights(model: Regression, point: Array) -> Array:
+    return model.rows.total(namespace(point).log(model.rows.weights))
 
 
 def _deviance(model: Regression, point: Array, first: Array | None = None) -> Array:
@@ -67,7 +71,13 @@ def loglik(fitted: Fitted, dispersion: np.ndarray) -> np.ndarray:
         return fitted.data.sum(_free_form)
     if not fitted.options.family.has_density:
         return np.full(fitted.size, np.nan)
-    total = np.where(dispersion == 0, np.inf, fitted.data.sum(_loglik, dispersion))
+    if fitted.is_gaussian:  # its sum of squares has more digits than the rows' own residuals would
+        nobs, squares = fitted.estimates.nobs, fitted.estimates.spread
+        log_weights = 0 if fitted.data.model.rows.weights is None else fitted.data.sum(_log_weights)
+        total = (log_weights - nobs * np.log(2 * np.pi * dispersion) - squares / dispersion) / 2
+    else:
+        total = fitted.data.sum(_loglik, dispersion)
+    total = np.where(dispersion == 0, np.inf, total)
     whitening = fitted.data.context.whitening
     return total if whitening is None else total - whitening.log_det / 2
 

@@ -50,7 +50,10 @@ def times(symmetric: Array, vector: Array) -> Array:
 
 def restrict(matrix: Array, free: Array | None) -> Array:
     """Return `matrix` with the identity's rows and columns wherever `free` is false."""
-    if free is None or (isinstance(free, np.ndarray) and free.all()):
+    if free is None:
+        return matrix
+    # Whether the problems share the result must follow from shapes alone, so that all chunks agree on it.
+    if isinstance(free, np.ndarray) and free.shape[-1] <= matrix.shape[-1] and free.all():
         return matrix
     return namespace(matrix, free).where(free[:, None] & free[None, :], matrix, identity_like(matrix))
 

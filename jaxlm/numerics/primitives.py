@@ -25,21 +25,15 @@ _IN_NUMPY = _RENAMED | {name: name for name in f"{_ALIKE} {_ANGLES}".split()}
 _IN_SCIPY = {"logistic": "expit", "lgamma": "gammaln", "erf_inv": "erfinv"}
 _IN_SCIPY |= {"igamma": "gammainc", "igammac": "gammaincc", "bessel_i0e": "i0e", "bessel_i1e": "i1e"}
 _IN_SCIPY |= {name: name for name in ("erf", "erfc", "digamma", "polygamma")}
-_REDUCTIONS: dict[str, Rule] = {
-    "sum": np.sum,
-    "prod": np.prod,
-    "max": np.max,
-    "min": np.min,
-    "and": np.all,
-    "or": np.any,
-}
+_REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+_REDUCTIONS |= {name: f"bitwise_{name}" for name in ("and", "or")}
 
 
 def rule_for(name: str, settings: dict[str, Any], dtype: np.dtype) -> Rule | None:
     """Return the NumPy function of the operands that does a primitive's work, or None if there is none."""
     if rule := elementwise(name, settings, dtype):
         return rule
-    if rule := _structural(name, settings):
+    if rule := _structural(name, settings, dtype):
         return lambda *operands: rule(*map(np.atleast_2d, operands))
     return None
 
@@ -68,9 +62,9 @@ def elementwise(name: str, settings: dict[str, Any], dtype: np.dtype) -> Rule | 
     return None
 
 
-def _structural(name: str, settings: dict[str, Any]) -> Rule | None:
+def _structural(name: str, settings: dict[str, Any], dtype: np.dtype) -> Rule | None:
     if (reduction := _REDUCTIONS.get(name.removeprefix("reduce_"))) and "axes" in settings:
-        return partial(reduction, axis=tuple(settings["axes"]))
+        return _reduction(getattr(np, reduction), tuple(settings["axes"]), dtype)
     match name:
         case "broadcast_in_dim":
             return partial(_broadcast, shape=settings["shape"], places=settings["broadcast_dimensions"])
@@ -98,13 +92,11 @@ def _structural(name: str, settings: dict[str, Any]) -> Rule | None:
             return lambda x: list(np.moveaxis(x, settings["axis"], 0))
         case "iota":
             shape, axis = settings["shape"], settings["dimension"]
-            return lambda: _broadcast(
-                np.arange(shape[axis], dtype=settings["dtype"])[:, None, None], shape, [axis]
-            )
+            return lambda: _broadcast(np.arange(shape[axis], dtype=dtype)[:, None, None], shape, [axis])
         case "cumsum" if not settings["reverse"]:
             return partial(np.cumsum, axis=settings["axis"])
         case "dot_general":
-            return partial(_contract, numbers=settings["dimension_numbers"])
+            return partial(_contract, numbers=settings["dimension_numbers"], dtype=dtype)
     return None
 
 
@@ -113,6 +105,15 @@ def _integer_power(x: np.ndarray, exponent: int) -> np.ndarray:
     if exponent < 0:
         return 1 / _integer_power(x, -exponent)
     return reduce(np.multiply, [x] * exponent) if 0 < exponent < 8 else x**exponent
+
+
+def _reduction(ufunc: np.ufunc, axes: tuple[int, ...], dtype: np.dtype) -> Rule:
+    """The result has the operand's type, and a maximum or minimum of nothing is the end of its range."""
+    initial = ufunc.identity
+    if initial is None:
+        ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind == "i" else (-np.inf, np.inf)
+        initial = ((False, True) if dtype.kind == "b" else ends)[ufunc is np.minimum]
+    return partial(ufunc.reduce, axis=axes, dtype=dtype, initial=initial)
 
 
 def _broadcast(x: np.ndarray, shape: Sequence[int], places: Sequence[int]) -> np.ndarray:
@@ -137,13 +138,12 @@ def _pad(x: np.ndarray, value: np.ndarray, sizes: Sequence[tuple[int, int, int]]
     return padded
 
 
-def _contract(left: np.ndarray, right: np.ndarray, numbers: Any) -> np.ndarray:
+def _contract(left: np.ndarray, right: np.ndarray, numbers: Any, dtype: np.dtype) -> np.ndarray:
     (left_summed, right_summed), (left_batch, right_batch) = numbers
     first, second = string.ascii_lowercase[: left.ndim - 2], list(string.ascii_uppercase[: right.ndim - 2])
     for i, j in zip((*left_summed, *left_batch), (*right_summed, *right_batch), strict=True):
         second[j] = first[i]
-    result = [
-        *(first[i] for i in left_batch),
-        *(c for c in [*first, *second] if (c in first) != (c in second)),
-    ]
+    free = [c for c in [*first, *second] if (c in first) != (c in second)]
+    result = [*(first[i] for i in left_batch), *free]
+    left, right = left.astype(dtype, copy=False), right.astype(dtype, copy=False)
     return np.einsum(f"{first}...,{''.join(second)}...->{''.join(result)}...", left, right)

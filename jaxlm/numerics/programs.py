@@ -113,10 +113,8 @@ def trace(function: Callable[[Any], Any], example: Any, what: str, numbers_vary:
 
 def _kept(array: Any) -> Any:
     """Return a copy on the host, so that results computed later still see the values of this call."""
-    stays = isinstance(array, jax.core.Tracer) or not isinstance(
-        array.dtype, np.dtype
-    )  # as a random key does
-    return array if stays else np.array(array)
+    is_key = not isinstance(array.dtype, np.dtype)
+    return array if is_key or isinstance(array, jax.core.Tracer) else np.array(array)
 
 
 def _opened(jaxpr: Jaxpr, numbers_vary: bool) -> tuple[Jaxpr, list[np.ndarray]]:

@@ -18,6 +18,7 @@ from jaxlm.numerics import logarithm, primitives
 
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")
 _NEUTRAL = {"mul": 1, "div": 1, "add": 0, "add_any": 0, "sub": 0}  # as the second operand
+_NOT_BROADCASTING = ("select_n", "clamp", "add_any")
 _MOST_FOLDED = 64  # entries; a larger constant is cheaper to compute than to compile in
 
 
@@ -44,7 +45,10 @@ class Steps:
     @cached_property
     def work(self) -> int:
         """The number of entries that the steps compute."""
-        return sum(max(v.aval.size for v in (*s.equation.invars, *s.equation.outvars)) for s in self._steps)
+        sizes: list[list[int]] = [
+            [v.aval.size for v in (*step.equation.invars, *step.equation.outvars)] for step in self._steps
+        ]
+        return sum(max(own, default=0) for own in sizes)
 
     @cached_property
     def is_scalar(self) -> bool:
@@ -53,6 +57,8 @@ class Steps:
 
     def in_numpy(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Run on arrays that have two batch axes after their own."""
+        if self._plan is None:
+            raise NeedsCompiling
         constants, plan, outputs = self._plan
         slots = [*inputs, *constants]
         for rule, operands, result in plan:
@@ -64,11 +70,7 @@ class Steps:
         values = self._constants | dict(enumerate(inputs))
         for equation, numbers, results in self._steps:
             primitive, operands = equation.primitive, [values[i] for i in numbers]
-            if self.is_scalar and primitive.name in (
-                "select_n",
-                "clamp",
-                "add_any",
-            ):  # these do not broadcast
+            if self.is_scalar and primitive.name in _NOT_BROADCASTING:
                 shape = np.broadcast_shapes(*(a.shape for a in operands))
                 operands = [a if a.shape == shape else jnp.broadcast_to(a, shape) for a in operands]
             if faster := logarithm.replacement(primitive.name, equation.outvars):
@@ -90,9 +92,8 @@ class Steps:
         for equation in jaxpr.eqns:
             operands = tuple(map(number, equation.invars))
             if equation.primitive.name in _CALLS:
-                results = self._inline(
-                    equation.params.get("jaxpr") or equation.params["call_jaxpr"], operands
-                )
+                settings = equation.params
+                results = self._inline(settings.get("jaxpr") or settings["call_jaxpr"], operands)
             else:
                 results = list(self._simplified(equation, operands) or self._added(equation, operands))
             numbers.update(zip(equation.outvars, results, strict=True))
@@ -117,9 +118,7 @@ class Steps:
             return None
         name, result = equation.primitive.name, equation.outvars[0].aval
         known = [self._constants.get(i) for i in operands]
-        scalars = [
-            value.item() if isinstance(value, np.ndarray) and not value.ndim else None for value in known
-        ]
+        scalars = [a.item() if isinstance(a, np.ndarray) and not a.ndim else None for a in known]
         if name in ("stop_gradient", "copy") or (name == "integer_pow" and equation.params["y"] == 1):
             return operands
         if name == "convert_element_type" and equation.invars[0].aval.dtype == result.dtype:
@@ -150,18 +149,16 @@ class Steps:
         return results
 
     @cached_property
-    def _plan(self) -> tuple[list[Any], list[tuple[primitives.Rule, list[int], int]], list[int]]:
+    def _plan(self) -> tuple[list[Any], list[tuple[primitives.Rule, list[int], int]], list[int]] | None:
         """Give each value a slot, and reuse those of dead values, so that few arrays are alive at once."""
         calls: list[tuple[primitives.Rule, Sequence[int], int]] = []
         for equation, operands, results in self._steps:
             if (rule := _rule(equation)) is None:
-                raise NeedsCompiling(equation.primitive.name)
+                return None
             if equation.primitive.multiple_results:
                 (whole,) = self._new(1)
-                calls += [
-                    (rule, operands, whole),
-                    *((itemgetter(i), [whole], r) for i, r in enumerate(results)),
-                ]
+                calls.append((rule, operands, whole))
+                calls += [(itemgetter(i), [whole], result) for i, result in enumerate(results)]
             else:
                 calls.append((rule, operands, results[0]))
         last_use = {i: place for place, (_, operands, _) in enumerate(calls) for i in operands}

@@ -196,7 +196,9 @@ def joined(results: Sequence[Tree], sizes: Sequence[int]) -> Tree:
     """Return the results of runs of problems as one. What the problems share stays shared."""
 
     def join(*leaves: np.ndarray) -> np.ndarray:
-        common = [leaf for leaf, size in zip(leaves, sizes, strict=True) if len(leaf) < size]
-        return common[0] if common else np.concatenate(leaves)
+        several = [leaf for leaf, size in zip(leaves, sizes, strict=True) if size > 1]
+        if several and all(len(leaf) == 1 for leaf in several):
+            return several[0]
+        return np.concatenate([*map(repeated_for, leaves, sizes)])
 
     return results[0] if len(results) == 1 else jax.tree.map(join, *results)

@@ -20,6 +20,7 @@ from jaxlm.runtime.threads import refuse_if_forked
 
 # Each holds up to a few hundred of the 65,530 memory mappings that Linux allows a process.
 _MOST_PROGRAMS = 48
+_MOST_REPEATED = 2**18  # entries; up to here a shared argument is repeated, which saves a program
 _ALIGNMENT = 64  # bytes; XLA reads a host buffer in place only if it is aligned so
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -56,12 +57,13 @@ def run(
     filled = np.minimum(np.arange(pieces * piece), count - 1)
 
     def in_lanes(leaf: np.ndarray) -> Array:
-        if len(leaf) == 1 and leaf.size * lanes > 2**18:  # too large to repeat
-            return leaf
         whole_pieces = leaf if len(leaf) == len(filled) else leaf[filled % len(leaf)]
         return padded(whole_pieces, (lanes, *leaf.shape[1:]))
 
-    inputs = data, jax.tree.map(in_lanes, arguments), in_lanes(tiles.astype(np.int32)), np.int32(pieces)
+    def argument(leaf: np.ndarray) -> Array:
+        return leaf if len(leaf) == 1 and leaf.size * lanes > _MOST_REPEATED else in_lanes(leaf)
+
+    inputs = data, jax.tree.map(argument, arguments), in_lanes(tiles.astype(np.int32)), np.int32(pieces)
     leaves, structure = jax.tree_util.tree_flatten(inputs)
     with _lookup:
         program = _program(call, piece, device, structure, tuple([(a.shape, a.dtype) for a in leaves]))

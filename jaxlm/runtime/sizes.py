@@ -116,11 +116,13 @@ def tiling(model: Objective, problems: int, length: int, grouped: bool, table: S
         least = 16 if own < 4 and working < 2**17 else 2  # so that a shared design is read once for many
     else:
         data = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(model) if leaf.shape[0] > 1)
-        working, least = length * 2 * (4 + model.width), 2
+        # A function that returns its sum, or integrates in each row, holds more than its length shows.
+        working, least = max(length * 2 * (4 + model.width), model.work // 64), 2
     piece = 1 if few else max(power_of_two(table.piece // working), least)
+    data = max(data, length)  # where the problems share it all, a result may still have a value for each row
     lanes = power_of_two(min(table.chunk // max(data, 1), FEW if few else table.state // square))
-    if not grouped and (table is not CPU or (problems == 1 and model.is_linear)):
-        lanes = min(lanes, bucket(problems, 1))
+    if table is not CPU or (problems == 1 and model.is_linear and not grouped):
+        lanes = min(lanes, bucket(problems + grouped * model.length // length, 1))
     if table is CPU:
         piece, lanes = min(piece, 128, max(lanes, least)), max(lanes, 1 if few else least)
     return Tiling(length, lanes, min(piece, lanes), max(piece, CPU.on_host // working), table.kept)

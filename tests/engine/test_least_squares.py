@@ -61,3 +61,15 @@ def test_a_perfect_fit_converges(rng, coef):
     fit = jaxlm.fit_arrays(X, X @ coef)
     assert fit.status == "converged"
     assert_allclose([*fit.coef, *fit.se], [*coef, 0, 0, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_a_saturated_fit_has_an_infinite_likelihood(rng, x64, family):
+    X, Y = np.array([[1, 0.3], [1, 1.7]]), rng.gamma(2, size=(8, 2))
+    assert (jaxlm.fit_arrays(X, Y, family=family).loglik == np.inf).all()
+    assert (jaxlm.solve(X, Y, family=family).loglik == np.inf).all()
+
+
+def test_the_likelihood_of_a_perfect_line_is_large(rng):
+    X = np.c_[np.ones(5), rng.normal(size=5)]
+    assert (jaxlm.fit_arrays(X, rng.normal(size=(50, 2)) @ X.T).loglik > 150).all()

@@ -149,3 +149,17 @@ def test_the_probit_link_keeps_its_digits_in_both_tails():
     with precise():
         link = jaxlm.family(mu="probit")(lambda y, mu: mu).links["mu"]
         assert_allclose(link.apply("eta", p), scipy_special.ndtri(p), rtol=1e-12, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("statistic", "expected"),
+    [
+        (lambda y: jnp.einsum("i,i->", y > 0, y > 0, preferred_element_type=float), 3),
+        (lambda y: jnp.max(y[:0], initial=2.0) + jnp.min(y[:0].astype(int), initial=5), 7),
+        (lambda y: (jax.debug.print("a step"), y.sum())[1], 5),
+        (lambda y: (y > 0).max() * 2 + (y > 0).min() + (y > 0).any() * 4 + (y > 0).all(), 6),
+    ],
+)
+def test_a_likelihood_may_count_print_and_reduce_nothing(statistic, expected):
+    fit = jaxlm.mle(lambda mu, y: -((mu - statistic(y)) ** 2), 0.0, np.array([-1.0, 1, 2, 3]))
+    assert_allclose(fit.coef, expected)

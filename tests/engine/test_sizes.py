@@ -1,5 +1,7 @@
 """Both sides of every size at which the engine changes its ways, against statsmodels or a closed form."""
 
+import operator
+
 import numpy as np
 import pytest
 from helpers import design, draw, glm, troubled
@@ -145,3 +147,28 @@ def test_stragglers_go_on_alone(rng, monkeypatch, cpu_sizes, compiled, looped):
     assert_allclose(fits.coef[:, 0], np.log(y.mean(axis=1)))
     assert_array_equal(fits.iterations > loop._COMPILED_STEPS, start == 30)
     assert evaluated.count(4) > 15 and len(evaluated) < 60  # the four share their steps
+
+
+def test_a_coefficient_that_only_the_last_chunk_holds(rng, cpu_sizes):
+    cpu_sizes(state=64 * 16)
+    X = design(rng) @ np.triu(np.ones((3, 3)))
+    Y, limit = draw(rng, "gaussian", X, (200,)), np.r_[np.full(199, np.inf), 0]
+    fits = jaxlm.fit_arrays(X, Y, names=["a", "b", "c"], bounds={"c": (-limit, limit)})
+    assert_allclose(fits.se[0], glm(X, Y[0], "gaussian").bse)
+    assert_allclose(fits.se[-1, :2], glm(X[:, :2], Y[-1], "gaussian").bse)
+
+
+@SIDES
+def test_an_argument_that_is_too_large_to_repeat(monkeypatch, x64, side):
+    monkeypatch.setattr(compiler, "_MOST_REPEATED", 64 - side)
+    data, factor = np.arange(64.0), np.array([3.0])
+    assert compiler.run(compiler.Call(operator.mul), data, (factor,), np.array([7]), 64, 32, None) == [21]
+
+
+@SIDES
+def test_the_memory_of_a_likelihood_that_returns_its_sum(rng, side):
+    y, starts = rng.normal(size=50_000), np.zeros(sizes.FEW + side)
+    fits = jaxlm.mle(lambda mu, y: -((y - mu) ** 2).sum() / 2, starts, y, start_axes=0)
+    assert_allclose(fits.coef, y.mean())
+    tiling = fits._solution.data.batch.chunks()[0].tiling
+    assert tiling.piece * len(y) <= 2**20 and tiling.piece_on_host * len(y) <= 2**24
