@@ -33,7 +33,8 @@ class Run(NamedTuple):
     box: Box
     rules: Rules
     information: str = "observed"  # as in `Regression.evaluate`
-    curvature: Array | None = None  # an average row's information, in place of that which is not computed
+    # An average row's information. It serves the first step, and all if the `information` is "none".
+    curvature: Array | None = None
     steps: Array | None = None  # taken before it
     radius: Array | None = None  # of the first trust region
     is_complete: bool = False  # whether `start` is known to have no NaN, even where it is traced
@@ -49,14 +50,14 @@ class Climber:
     def _own(self, tree: Any) -> Any:
         return take(tree, as_slice(self.chunk.index))
 
-    def evaluate(self, coef: Array, among: np.ndarray | None = None) -> Evaluation:
+    def evaluate(self, coef: Array, among: np.ndarray | None, information: str) -> Evaluation:
         """Return the objective at `coef` `(p, problems)`, for the chunk's problems or those `among` them."""
         total, (penalty, curvature) = partial(self.chunk.total, among=among), (self._penalty, self._curvature)
         if among is not None:
             penalty, curvature = take((penalty, curvature), among)
-        how: Any = {} if self.run.information == "observed" else {"information": self.run.information}
+        how: Any = {} if information == "observed" else {"information": information}
         at = total(type(self.model).evaluate, coef.T, repeated=True, **how)
-        if curvature is not None:
+        if information == "none":
             at = at._replace(information=curvature * at.nobs[:, None, None])
         if penalty is not None:
             at = at.plus(*penalty.terms(coef.T, total))
@@ -80,7 +81,10 @@ class Climber:
         return Room(box, None if stride is None else stride.T)
 
     def advance(self, state: State, room: Room, among: np.ndarray | None = None) -> State:
-        at = self.evaluate(state.trial, among)
+        information = self.run.information
+        if information != "none" and self._curvature is not None and not state.steps.any():
+            information = "none"
+        at = self.evaluate(state.trial, among, information)
         xp, size = namespace(at.value), len(state.steps)
         parts = [a if a.shape[-1] == size else xp.broadcast_to(a, (*a.shape[:-1], size)) for a in at]
         return newton.advance(state, Evaluation(*parts), room, self.run.rules)

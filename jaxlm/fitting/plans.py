@@ -117,10 +117,12 @@ def _from_sample(batch: Batch, run: Run, drive: Drive) -> Run:
     xp, near = namespace(first), drive(sample, run._replace(start=first, rules=run.rules.rough(1e-2, 20)))
     first = xp.nan_to_num(first, posinf=0, neginf=0)
     run = run._replace(start=xp.where(near.converged[:, None], near.coef, first))
-    if batch.is_dear or not sizes.borrows_curvature(batch.length, model.width):
+    if not sizes.borrows_curvature(batch.length, model.width):
         return run
     at = sample.sum(Regression.evaluate, run.start, repeated=True)
     curvature = at.information / at.nobs[:, None, None]
+    if batch.is_dear:  # only the first step gains as much without the information as with it
+        return run._replace(curvature=curvature) if near.converged.all() else run
     # From where this ends, one exact step gains the remaining digits, and a second checks.
     rules = run.rules.rough(max(1e-5, 300 * run.rules.tol), 10)
     nearer = drive(batch, run._replace(rules=rules, information="none", curvature=curvature))

@@ -189,7 +189,7 @@ class Batch(Generic[Model]):
         if self.groups:
             return self._tiled(sizes.group_rows(model, self.groups.sizes.sum() / max(self.size, 1), table))
         if self.share < 1:  # so that all blocks of a stream share a program
-            return self._tiled(sizes.block_rows(model, table))
+            return self._tiled(sizes.stream_rows(model, table))
         return self._tiled(sizes.tile_rows(model, len(self.devices) // max(self.size, 1), table))
 
     def _tiled(self, length: int) -> Tiling:

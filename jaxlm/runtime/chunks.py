@@ -172,7 +172,8 @@ def _padded(objective: Objective, part: Tiles, tiling: Tiling) -> Objective:
         return leaf if len(leaf) in (1, tiling.lanes) else padded(leaf, (tiling.lanes, *leaf.shape[1:]))
 
     data = (part.at_least_two() if tiling.lanes > 1 else part).cut(objective).guarded()
-    data = jax.tree.map(in_lanes, data.map_numbers(partial(widened, dtype=np.float64)).map_rows(widened))
+    data = data.map_numbers(lambda leaf: leaf if leaf.dtype == float else widened(leaf, np.float64))
+    data = jax.tree.map(in_lanes, data.map_rows(widened))
     return data.for_batch() if tiling.piece > 1 else data
 
 

@@ -85,6 +85,11 @@ def block_rows(model: Objective, table: Sizes) -> int:
     return bucket(max(table.block // (2 * row_entries(model)), 8 * model.width), 1)
 
 
+def stream_rows(model: Objective, table: Sizes) -> int:
+    """Return the same for a stream. A CPU joins its columns on the way, and the copies must stay in cache."""
+    return block_rows(model, table._replace(block=table.block // 4) if table is CPU else table)
+
+
 def tile_rows(model: Objective, devices: int, table: Sizes) -> int:
     """Return the rows in a tile of a problem that has so many `devices` to itself."""
     if not model.is_linear:
