@@ -116,7 +116,7 @@ def mle(
             return value.ravel() if value.ndim else value
 
         examples = [jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in rows.arrays]
-        example = jax.ShapeDtypeStruct((len(names),), float), examples
+        example = FreeForm.parameters(np.zeros(len(names))), examples
         retrace = partial(trace, scalar_or_rows, example, "The log-likelihood")
         model = FreeForm(shared(retrace()), rows.flattened(shape), len(names))
         context = _row_context(chosen, model)._replace(watch=Watch.of(model.data))

@@ -43,6 +43,10 @@ class Design(ABC):
         """Return Σ slopeᵢ · ∇²ηᵢ, the part of the Hessian that Gauss-Newton leaves out, if there is one."""
         return None
 
+    def with_bend(self, wanted: bool) -> "Design":
+        """Return the same design, for the exact Hessian or for Gauss-Newton's."""
+        return self
+
     def for_batch(self) -> "Design":
         """Return the same design, prepared for the products of many problems at once."""
         return self

@@ -11,8 +11,9 @@ import numpy as np
 
 from jaxlm.designs.base import Design
 from jaxlm.designs.dense import Columnar
-from jaxlm.numerics.arrays import Array
+from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.numerics.batches import shared
+from jaxlm.numerics.derivatives import along, as_matrix, derivatives
 from jaxlm.numerics.mapping import over_problems
 from jaxlm.numerics.programs import Program, trace, unwrapped
 
@@ -23,6 +24,8 @@ class Curve(Design):
     function: Program  # of (x, coef), for all rows at once: a curve may couple them
     x: Any
     size: int = field(metadata={"static": True})
+    bends: bool = field(default=True, metadata={"static": True})  # whether `bend` is computed
+    counts: Array | None = None  # and whether it counts, where that is an argument of the program
 
     @classmethod
     def of(cls, f: Callable[..., Any], x: Any, names: Sequence[str]) -> "Curve":
@@ -57,7 +60,7 @@ class Curve(Design):
     def work(self) -> int:
         return self.function.work
 
-    def mean(self, coef: Array) -> Array:
+    def mean(self, coef: Any) -> Array:
         """Return one problem's η. Unlike the other methods, it takes no batch, and only JAX can run it."""
         return self.function((self.x, list(coef)))
 
@@ -67,8 +70,16 @@ class Curve(Design):
     def tangent(self, coef: Array, usable: Array) -> Columnar:
         return Columnar(over_problems(_derivatives, self, coef, usable))
 
-    def bend(self, coef: Array, slopes: Array, usable: Array) -> Array:
-        return over_problems(_bend, self, coef, slopes, usable)
+    def bend(self, coef: Array, slopes: Array, usable: Array) -> Array | None:
+        if not self.bends:
+            return None
+        bend = over_problems(_bend, self, coef, slopes, usable)
+        return bend if self.counts is None else namespace(bend).where(self.counts[:, None, None], bend, 0)
+
+    def with_bend(self, wanted: bool) -> Self:
+        if self.function.goes_by_pairs(self.size):  # then it costs less than a second program would
+            return replace(self, counts=np.array([wanted]))
+        return replace(self, bends=wanted)
 
     def arrays(self) -> list[Any]:
         return jax.tree.leaves(self.x)
@@ -81,9 +92,16 @@ class Curve(Design):
 
 
 def _derivatives(curve: Curve, coef: Array, usable: Array) -> tuple[Array, ...]:
-    along = jax.vmap(lambda axis: jax.jvp(curve.mean, (coef,), (axis,))[1])
-    return tuple(jnp.where(usable, along(np.eye(curve.size)), 0))
+    if curve.function.goes_by_pairs(curve.size):
+        return tuple(jnp.where(usable, along(curve.mean, k, list(coef))[1], 0) for k in range(curve.size))
+    in_each = jax.vmap(lambda axis: jax.jvp(curve.mean, (coef,), (axis,))[1])
+    return tuple(jnp.where(usable, in_each(np.eye(curve.size)), 0))
 
 
 def _bend(curve: Curve, coef: Array, slopes: Array, usable: Array) -> Array:
+    def weighted(at: Any) -> Array:
+        return (jnp.where(usable, curve.mean(at), 0) * slopes).sum()
+
+    if curve.function.goes_by_pairs(curve.size):
+        return -as_matrix(derivatives(weighted, list(coef))[2])
     return jax.jacfwd(lambda at: (jnp.stack(_derivatives(curve, at, usable)) * slopes).sum(axis=1))(coef)

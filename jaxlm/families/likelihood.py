@@ -3,7 +3,7 @@
 These are JAX functions of single numbers. `numerics.mapping.over_rows` applies them to arrays of rows.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -16,11 +16,11 @@ from jax import Array
 from jaxlm.families.definition import Family, Hook, arguments_of, forms_of
 from jaxlm.families.links import REAL, Link
 from jaxlm.numerics.batches import shared
+from jaxlm.numerics.derivatives import Curvatures, derivatives
 from jaxlm.numerics.programs import Program, trace, unwrapped
 
 Values = Mapping[str, Array]  # `y`, `weights`, `dispersion` and the columns
 Etas = Sequence[Array]  # one predictor for each parameter
-Curvatures = dict[tuple[int, int], Array]  # minus the second derivatives in predictors (k, j), for k ≥ j
 
 
 @jax.tree_util.register_dataclass
@@ -123,24 +123,6 @@ def observed(values: Values) -> Array:
 def precision(values: Values) -> Array:
     """What divides the family's variance to give that of `observed`."""
     return values["weights"] * values["trials"] if "trials" in values else values["weights"]
-
-
-def derivatives(function: Callable[[Etas], Array], etas: Etas) -> tuple[Array, list[Array], Curvatures]:
-    """Return a function's value, slopes and curvatures.
-
-    Forward mode keeps each row's NaNs to itself, so a mask on the outputs is enough.
-    """
-
-    def along(f: Callable[[Etas], Any], k: int, at: Etas) -> tuple[Any, Any]:
-        return jax.jvp(lambda eta: f([*at[:k], eta, *at[k + 1 :]]), (at[k],), (jnp.ones_like(at[k]),))
-
-    slopes, curvatures = [], {}
-    for k in range(len(etas)):
-        for other in range(k + 1):
-            (value, slope), (_, second) = along(lambda at, k=k: along(function, k, at), other, etas)  # type: ignore[misc]
-            curvatures[k, other] = -second
-        slopes.append(slope)
-    return value, slopes, curvatures
 
 
 def bind(family: Family, columns: Sequence[str], dtype: Any) -> Likelihood:

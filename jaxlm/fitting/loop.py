@@ -32,9 +32,8 @@ class Run(NamedTuple):
     start: Array  # NaN leaves an entry to `starts`
     box: Box
     rules: Rules
-    information: str = "observed"  # as in `Regression.evaluate`
-    # An average row's information. It serves the first step, and all if the `information` is "none".
-    curvature: Array | None = None
+    curvature: Array | None = None  # an average row's information, which the first step borrows
+    only_borrows: bool = False  # whether all steps do
     steps: Array | None = None  # taken before it
     radius: Array | None = None  # of the first trust region
     is_complete: bool = False  # whether `start` is known to have no NaN, even where it is traced
@@ -50,14 +49,14 @@ class Climber:
     def _own(self, tree: Any) -> Any:
         return take(tree, as_slice(self.chunk.index))
 
-    def evaluate(self, coef: Array, among: np.ndarray | None, information: str) -> Evaluation:
+    def evaluate(self, coef: Array, among: np.ndarray | None, borrows: bool) -> Evaluation:
         """Return the objective at `coef` `(p, problems)`, for the chunk's problems or those `among` them."""
         total, (penalty, curvature) = partial(self.chunk.total, among=among), (self._penalty, self._curvature)
         if among is not None:
             penalty, curvature = take((penalty, curvature), among)
-        how: Any = {} if information == "observed" else {"information": information}
+        how: Any = {"information": False} if borrows else {}
         at = total(type(self.model).evaluate, coef.T, repeated=True, **how)
-        if information == "none":
+        if borrows:
             at = at._replace(information=curvature * at.nobs[:, None, None])
         if penalty is not None:
             at = at.plus(*penalty.terms(coef.T, total))
@@ -81,10 +80,8 @@ class Climber:
         return Room(box, None if stride is None else stride.T)
 
     def advance(self, state: State, room: Room, among: np.ndarray | None = None) -> State:
-        information = self.run.information
-        if information != "none" and self._curvature is not None and not state.steps.any():
-            information = "none"
-        at = self.evaluate(state.trial, among, information)
+        borrows = self._curvature is not None and (self.run.only_borrows or not state.steps.any())
+        at = self.evaluate(state.trial, among, borrows)
         xp, size = namespace(at.value), len(state.steps)
         parts = [a if a.shape[-1] == size else xp.broadcast_to(a, (*a.shape[:-1], size)) for a in at]
         return newton.advance(state, Evaluation(*parts), room, self.run.rules)
@@ -99,11 +96,10 @@ def drive(batch: Batch, run: Run) -> Outcome:
         return _on_host(batch, run)
     box, complete = run.box if run.box.is_bounded else None, not np.isnan(run.start).any()
     given = repeated_for(run.start, batch.size), box, run.steps, run.radius
-    static: Any = {"rules": run.rules, "information": run.information, "is_complete": complete}
-    outcome = batch.sum(_first_steps, *given, repeated=True, **static)
+    outcome = batch.sum(_first_steps, *given, repeated=True, rules=run.rules, is_complete=complete)
     if not (left := np.flatnonzero(outcome.stop == Stop.RUNNING)).size:
         return outcome
-    rest = Run(outcome.coef[left], take(run.box, left), run.rules, run.information, steps=outcome.steps[left])
+    rest = Run(outcome.coef[left], take(run.box, left), run.rules, steps=outcome.steps[left])
     return put(outcome, left, _on_host(batch.select(left), rest), batch.size)
 
 

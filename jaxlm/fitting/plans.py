@@ -75,8 +75,9 @@ def _curve(batch: Batch, run: Run, drive: Drive) -> Outcome:
     """Gauss-Newton finds the basin from far away. The exact Hessian then finishes and checks."""
     rules = run.rules._replace(reach=min(run.rules.reach, _LONGEST_FIRST_STEP))
     rough = rules.rough(1e-2, rules.max_iter)._replace(drift=0.0)
-    near = drive(batch, run._replace(rules=rough, information="gauss-newton"))
-    return drive(batch, run._replace(start=near.coef, rules=rules, steps=near.steps))
+    near = drive(batch.changed(lambda model: model.with_bend(False)), run._replace(rules=rough))
+    run = run._replace(start=near.coef, rules=rules, steps=near.steps)
+    return drive(batch.changed(lambda model: model.with_bend(True)), run)
 
 
 def _from_common_columns(batch: Batch, run: Run) -> Run:
@@ -125,7 +126,7 @@ def _from_sample(batch: Batch, run: Run, drive: Drive) -> Run:
         return run._replace(curvature=curvature) if near.converged.all() else run
     # From where this ends, one exact step gains the remaining digits, and a second checks.
     rules = run.rules.rough(max(1e-5, 300 * run.rules.tol), 10)
-    nearer = drive(batch, run._replace(rules=rules, information="none", curvature=curvature))
+    nearer = drive(batch, run._replace(rules=rules, curvature=curvature, only_borrows=True))
     return run._replace(start=nearer.coef)
 
 

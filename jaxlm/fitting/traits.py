@@ -4,7 +4,8 @@ import numpy as np
 from jax import Array
 
 from jaxlm.families import Family, Likelihood
-from jaxlm.families.likelihood import Values, derivatives
+from jaxlm.families.likelihood import Values
+from jaxlm.numerics.derivatives import derivatives
 from jaxlm.runtime.compiler import for_each_row
 
 

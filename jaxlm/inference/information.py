@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlm.families.likelihood import Curvatures, Etas, Likelihood, Values, precision
+from jaxlm.families.likelihood import Etas, Likelihood, Values, precision
 from jaxlm.inference import matrices
 from jaxlm.inference.fitted import Fitted
 from jaxlm.inference.refits import reached
 from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.numerics.batches import diagonals
+from jaxlm.numerics.derivatives import Curvatures
 from jaxlm.objectives import Regression
 
 

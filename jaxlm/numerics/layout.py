@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 
@@ -51,11 +52,14 @@ class Layout:
         ]
 
     def unflatten(self, vector: Any) -> Any:
-        """The pytree of the last axis of `vector`. Leading axes come first in every leaf."""
+        """The pytree of the last axis of `vector`, or of a list of numbers. Leading axes come first."""
         leaves, first = [], 0
         for shape in self.shapes:
             last = first + math.prod(shape)
-            leaves.append(vector[..., first:last].reshape(vector.shape[:-1] + shape)[()])
+            if isinstance(vector, list):
+                leaves.append(jnp.array(vector[first:last]).reshape(shape) if shape else vector[first])
+            else:
+                leaves.append(vector[..., first:last].reshape(vector.shape[:-1] + shape)[()])
             first = last
         return self.structure.unflatten(leaves)
 

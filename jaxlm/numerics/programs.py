@@ -17,6 +17,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 
+from jaxlm.numerics.derivatives import FEW_NUMBERS
 from jaxlm.numerics.steps import Steps
 
 _DEEPEST_RULE = 3  # derivatives that are ever taken of a user's function: `solve` under `grad` takes three
@@ -37,8 +38,8 @@ class _Code:
         return self is other or (isinstance(other, _Code) and self._key == other._key)
 
     @cached_property
-    def work(self) -> int:
-        return Steps(ClosedJaxpr(self.jaxpr, [])).work
+    def steps(self) -> Steps:
+        return Steps(ClosedJaxpr(self.jaxpr, []))
 
 
 @lru_cache(512)
@@ -76,7 +77,14 @@ class Program:
     @property
     def work(self) -> int:
         """The number of entries that a call computes."""
-        return self.code.work
+        return self.code.steps.work
+
+    def goes_by_pairs(self, parameters: int) -> bool:
+        """Tell whether to differentiate it in each pair of so many `parameters` by itself.
+
+        That would repeat any loop in it for each pair.
+        """
+        return parameters <= FEW_NUMBERS and self.code.steps.runs_in_numpy
 
     def without_constant_terms(self, varies: Any) -> "Program":
         """Return the program less its additive terms that no input marked in `varies` reaches."""

@@ -55,6 +55,10 @@ class Steps:
         """Whether every step works on single numbers, so that arrays of them need only broadcast."""
         return all(_is_elementwise(s.equation) and not s.equation.outvars[0].aval.shape for s in self._steps)
 
+    @property
+    def runs_in_numpy(self) -> bool:
+        return self._plan is not None
+
     def in_numpy(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Run on arrays that have two batch axes after their own."""
         if self._plan is None:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.numerics.arrays import Array
+from jaxlm.numerics.derivatives import FEW_NUMBERS, as_matrix, derivatives
 from jaxlm.numerics.mapping import over_problems
 from jaxlm.numerics.programs import Program
 from jaxlm.objectives.base import Evaluation, Objective
@@ -39,6 +40,11 @@ class FreeForm(Objective):
     def has_rows(self) -> bool:
         return self.function.shapes.ndim > 0
 
+    @staticmethod
+    def parameters(coef: Any) -> Any:
+        """Return one problem's `coef` as the function takes it: a few numbers apart, and more as a vector."""
+        return list(coef) if len(coef) <= FEW_NUMBERS else coef
+
     def evaluate(self, coef: Array) -> Evaluation:
         nobs = np.full(1, self.length, coef.dtype)
         value, score, information = over_problems(_derivatives, self, coef)
@@ -52,8 +58,8 @@ class FreeForm(Objective):
         return over_problems(_row_scores, self, coef)
 
 
-def _rows(model: FreeForm, coef: Array) -> Array:
-    rows = jnp.ravel(model.function((coef, model.data)))
+def _rows(model: FreeForm, coef: Any) -> Array:
+    rows = jnp.ravel(model.function((model.parameters(coef), model.data)))
     return rows if model.count is None else jnp.where(model.count > 0, model.count * rows, 0)
 
 
@@ -62,16 +68,19 @@ def _row_scores(model: FreeForm, coef: Array) -> Array:
 
 
 def _derivatives(model: FreeForm, coef: Array) -> tuple[Array, Array, Array]:
-    def total(at: Array) -> Array:
+    def total(at: Any) -> Array:
         return _rows(model, at).sum()
 
     def slope(at: Array) -> tuple[Array, tuple[Array, Array]]:
         # Few parameters go forwards, which a `where` around a NaN or a `while_loop` cannot upset.
-        if model.size <= 4:
+        if model.size <= FEW_NUMBERS:
             value, score = total(at), jax.jacfwd(total)(at)
         else:
             value, score = jax.value_and_grad(total)(at)
         return score, (value, score)
 
+    if model.function.goes_by_pairs(model.size):
+        value, slopes, curvatures = derivatives(total, list(coef))
+        return value, jnp.stack(slopes), as_matrix(curvatures)
     hessian, (value, score) = jax.jacfwd(slope, has_aux=True)(coef)
     return value, score, -hessian

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from jaxlm.families.likelihood import Likelihood, Values, derivatives
+from jaxlm.families.likelihood import Likelihood, Values
 from jaxlm.numerics import linalg
 from jaxlm.numerics.arrays import Array, namespace, stacked_map
 from jaxlm.numerics.batches import apply, diagonals
+from jaxlm.numerics.derivatives import derivatives
 from jaxlm.objectives.base import Penalty, Total
 from jaxlm.objectives.regression import Regression
 

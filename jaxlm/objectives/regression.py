@@ -15,9 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.designs import Design, Linear, cross
-from jaxlm.families.likelihood import Curvatures, Likelihood, Values, derivatives
+from jaxlm.families.likelihood import Likelihood, Values
 from jaxlm.numerics.arrays import Array, blocked, concatenated, namespace
 from jaxlm.numerics.conditioning import changes_only
+from jaxlm.numerics.derivatives import Curvatures, derivatives
 from jaxlm.numerics.mapping import over_rows
 from jaxlm.objectives.base import Evaluation, Objective, Penalty
 from jaxlm.objectives.rows import Rows
@@ -115,17 +116,15 @@ class Regression(Objective):
 
     # Sums over the rows.
 
-    def evaluate(self, coef: Array, information: str = "observed") -> Evaluation:
-        """The `information` may also be "gauss-newton", or "none" to leave out the costly part."""
+    def evaluate(self, coef: Array, information: bool = True) -> Evaluation:
+        """The `information`, which is the costly part, may be left out."""
         rows, etas, tangents = self.rows, self.predictors(coef), self.tangents(coef)
         value, slopes, curvatures = self.row_terms(etas)
         slopes = [rows.counted(slope) for slope in slopes]
         score = concatenated([design.score(s) for design, s in zip(tangents, slopes, strict=True)])
-        bend = None
-        if information == "observed":
-            bend = self.designs[0].bend(coef[:, self.slices[0]], slopes[0], rows.usable)
         matrix: Array = np.zeros(1, coef.dtype)
-        if information != "none":
+        if information:
+            bend = self.designs[0].bend(coef[:, self.slices[0]], slopes[0], rows.usable)
             matrix = self.information(tangents, curvatures, bend)
         spread = self.pearson(etas) if self.likelihood.has_dispersion else (self.total_weight(),) * 2
         return Evaluation(rows.total(value), score, matrix, rows.count.sum(axis=1), *spread)
@@ -183,6 +182,10 @@ class Regression(Objective):
             for design, block in zip(self.linear_designs, blocks, strict=True)
         )
         return replace(self, designs=designs, penalty=self.penalty and self.penalty.rotated(transform))
+
+    def with_bend(self, wanted: bool) -> Self:
+        """Return the model with the exact Hessian of its curve, or else with Gauss-Newton's."""
+        return replace(self, designs=tuple(design.with_bend(wanted) for design in self.designs))
 
     def for_batch(self) -> Self:
         if self.least_squares and all(a is None or len(a) == 1 for a in (self.rows.count, self.rows.weights)):
