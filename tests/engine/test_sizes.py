@@ -2,7 +2,12 @@
 
 import operator
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 import pytest
 from helpers import design, draw, glm, troubled
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,6 +16,7 @@ import jaxlm
 from jaxlm.designs import dense
 from jaxlm.fitting import estimation, loop
 from jaxlm.numerics import linalg, mapping
+from jaxlm.numerics.derivatives import FEW_NUMBERS
 from jaxlm.objectives import penalties
 from jaxlm.runtime import compiler, sizes
 
@@ -172,3 +178,31 @@ def test_the_memory_of_a_likelihood_that_returns_its_sum(rng, side):
     assert_allclose(fits.coef, y.mean())
     tiling = fits._solution.data.batch.chunks()[0].tiling
     assert tiling.piece * len(y) <= 2**20 and tiling.piece_on_host * len(y) <= 2**24
+
+
+@SIDES
+@pytest.mark.parametrize("loops", [False, True])
+def test_parameters_that_are_differentiated_in_pairs(rng, side, loops):
+    X = design(rng, 80, FEW_NUMBERS + side)
+    y, names = draw(rng, "poisson", X), [f"b{j}" for j in range(X.shape[1])]
+
+    def mean(x, **params):
+        eta = sum(params[name] * x[name] for name in names)
+        return jax.lax.map(jnp.exp, eta) if loops else jnp.exp(eta)
+
+    def loglik(params, x):
+        return y * jnp.log(mean(x, **params)) - mean(x, **params)
+
+    x, start = dict(zip(names, X.T, strict=True)), dict.fromkeys(names, 0.0)
+    expected = glm(X, y, "poisson")
+    for fit in jaxlm.mle(loglik, start, x), jaxlm.fit_curve(mean, x, y, start, family="poisson"):
+        assert_allclose([fit.coef, fit.se], [expected.params, expected.bse], rtol=1e-7)
+
+
+@SIDES
+def test_a_streams_first_step_on_a_borrowed_curvature(rng, tmp_path, side):
+    X = design(rng, 12_799 + side, 16) / np.r_[1, np.full(15, 4)]
+    y = draw(rng, "poisson", X)
+    pq.write_table(pa.table({"y": y} | {f"x{j}": X[:, j] for j in range(1, 16)}), tmp_path / "rows.parquet")
+    fit, expected = jaxlm.fit("y ~ .", ds.dataset(tmp_path), family="poisson"), glm(X, y, "poisson")
+    assert_allclose([fit.coef, fit.se], [expected.params, expected.bse], rtol=1e-7)
