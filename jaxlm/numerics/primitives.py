@@ -11,15 +11,17 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from jax.lax import RoundingMethod
 
 Rule = Callable[..., Any]
 
 _RENAMED = {"add_any": "add", "sub": "subtract", "mul": "multiply", "neg": "negative", "rem": "fmod"}
 _RENAMED |= {"max": "maximum", "min": "minimum", "is_finite": "isfinite", "pow": "power"}
 _RENAMED |= {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal"}
-_RENAMED |= {"gt": "greater", "ge": "greater_equal"}
+_RENAMED |= {"gt": "greater", "ge": "greater_equal", "shift_left": "left_shift"}
+_RENAMED |= {"shift_right_arithmetic": "right_shift"}
 _RENAMED |= {name: f"bitwise_{name}" for name in ("and", "or", "xor", "not")}
-_ALIKE = "add abs sign floor ceil square sqrt cbrt exp exp2 expm1 log log1p nextafter"
+_ALIKE = "add abs sign floor ceil square sqrt cbrt exp exp2 expm1 log log2 log1p nextafter"
 _ANGLES = "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"
 _IN_NUMPY = _RENAMED | {name: name for name in f"{_ALIKE} {_ANGLES}".split()}
 _IN_SCIPY = {"logistic": "expit", "lgamma": "gammaln", "erf_inv": "erfinv"}
@@ -51,6 +53,18 @@ def elementwise(name: str, settings: dict[str, Any], dtype: np.dtype) -> Rule | 
             return partial(_integer_power, exponent=settings["y"])
         case "rsqrt":
             return lambda x: 1 / np.sqrt(x)
+        case "one_minus_square":
+            return lambda x: (1 + x) * (1 - x)
+        case "polynomial":
+            return lambda x, *terms: reduce(lambda total, term: total * x + term, terms[::-1])
+        case "sinpi":
+            return lambda x: np.sin(np.pi * (x - np.rint(x))) * _alternating(x)
+        case "cospi":
+            return lambda x: np.sin(np.pi * (0.5 - abs(x - np.rint(x)))) * _alternating(x)
+        case "round" if settings["rounding_method"] == RoundingMethod.TO_NEAREST_EVEN:
+            return np.rint
+        case "bitcast_convert_type":
+            return lambda x: x.view(dtype)
         case "clamp":
             return lambda low, x, high: np.clip(x, low, high)
         case "select_n":
@@ -98,6 +112,11 @@ def _structural(name: str, settings: dict[str, Any], dtype: np.dtype) -> Rule | 
         case "dot_general":
             return partial(_contract, numbers=settings["dimension_numbers"], dtype=dtype)
     return None
+
+
+def _alternating(x: np.ndarray) -> np.ndarray:
+    """Return −1 where the nearest integer is odd, and else 1."""
+    return 1 - 2 * (np.rint(x) % 2)
 
 
 def _integer_power(x: np.ndarray, exponent: int) -> np.ndarray:

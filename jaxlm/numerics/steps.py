@@ -181,6 +181,8 @@ def _rule(equation: JaxprEqn) -> primitives.Rule | None:
     types: list[Any] = [getattr(var.aval, "dtype", None) for var in (*equation.outvars, *equation.invars)]
     if not equation.outvars or not all(isinstance(one, np.dtype) and one.kind in "bif" for one in types):
         return None
+    if equation.primitive.name == "bitcast_convert_type" and types[0].itemsize != types[1].itemsize:
+        return None  # it would change the shape
     return primitives.rule_for(equation.primitive.name, equation.params, types[0])
 
 

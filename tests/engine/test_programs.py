@@ -119,6 +119,10 @@ FUNCTIONS = {
     "gammas": lambda x, m: (
         special.gammaln(x * x) + special.digamma(1 + x * x) + special.erf(x) + special.i0e(x)
     ),
+    "reflections": lambda x, m: special.digamma(3 * x) + special.gammaln(2 * x) + special.erfc(3 * x),
+    "bits": lambda x, m: (
+        jnp.round(4 * x) * jnp.log2(x * x) + (jax.lax.bitcast_convert_type(x, int) >> 52 << 1)
+    ),
     "choices": lambda x, m: jnp.where((x > 0) & ~(x > 1), jnp.clip(x, 0.2, 0.5), jnp.maximum(x, -1)),
     "reductions": lambda x, m: (
         special.logsumexp(m * x, axis=1).prod() + m.min() + jnp.cumsum(m, axis=1).sum(0)

@@ -104,9 +104,7 @@ def expected(objective, column):
 
     with jax.enable_x64(True):
         slope, curvature = jax.jit(jax.grad(loss)), jax.jit(jax.hessian(loss))
-        z = optimize.minimize(
-            jax.jit(loss), np.zeros(width), jac=slope, hess=curvature, method="trust-exact"
-        ).x
+        z = optimize.minimize(jax.jit(loss), np.zeros(width), jac=slope, hess=curvature, method="trust-ncg").x
         z = z - np.linalg.solve(curvature(z), slope(z))
         information = -jax.hessian(loglik)(z, X, y) if penalty is jeffreys else curvature(z)
         return back @ z, np.sqrt(np.diag(back @ np.linalg.inv(information) @ back.T))
