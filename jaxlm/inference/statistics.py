@@ -17,8 +17,8 @@ from jaxlm.runtime import Batch
 from jaxlm.runtime.streams import Stream
 
 
-def _loglik(model: Regression, point: Array, dispersion: Array) -> Array:
-    return model.loglik_rows(point, dispersion).sum(axis=1)
+def _loglik(model: Objective, point: Array, *dispersion: Array) -> Array:
+    return model.loglik_rows(point, *dispersion).sum(axis=1)
 
 
 def _log_weights(model: Regression, point: Array) -> Array:
@@ -55,10 +55,6 @@ def deviance(fitted: Fitted) -> np.ndarray:
     return np.maximum(fitted.data.sum(_deviance), 0)
 
 
-def _free_form(model: Objective, point: Array) -> Array:
-    return model.loglik_rows(point).sum(axis=1)
-
-
 def deviance_divisor(fitted: Fitted) -> np.ndarray:
     """Return what divides the deviance to give the mean deviance: `(problems,)`."""
     assert fitted.likelihood is not None
@@ -68,7 +64,7 @@ def deviance_divisor(fitted: Fitted) -> np.ndarray:
 def loglik(fitted: Fitted, dispersion: np.ndarray) -> np.ndarray:
     """Return the log-likelihood `(problems,)` at this dispersion, or NaN without a density."""
     if fitted.likelihood is None:
-        return fitted.data.sum(_free_form)
+        return fitted.data.sum(_loglik)
     if not fitted.options.family.has_density:
         return np.full(fitted.size, np.nan)
     if fitted.is_gaussian:  # its sum of squares has more digits than the rows' own residuals would

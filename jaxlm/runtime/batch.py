@@ -74,7 +74,7 @@ class Batch(Generic[Model]):
 
     def sample(self) -> "Batch[Model]":
         """Return the same problems with only a sample of their rows."""
-        rows = sizes.sample_rows(self.length, sizes.sample_size(self.length, self.objective.width))
+        rows = sizes.sample_of(self.objective)
 
         def sampled(leaf: Any) -> Any:
             return replace(leaf, array=leaf.array[:, rows]) if isinstance(leaf, Selection) else leaf[:, rows]

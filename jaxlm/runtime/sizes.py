@@ -40,6 +40,8 @@ ONE_PASS = 128  # and for a function that runs only once
 LOOPED = 2**21  # problems times cores, from which the host's steps cost more than compiling them would
 THREADED = 2**20  # the work from which a batch is shared between the cores
 _ROWS_PER_COEFFICIENT = 200  # in a sample; with as many, a step on its curvature gains about a digit
+_SAMPLE_ROWS, _SAMPLE_ENTRIES = 2**15, 2**23  # of a stream
+_SAMPLE_ROWS_OF_FILES = 2**18  # from so near a start, three passes usually converge
 
 
 @cache
@@ -152,6 +154,17 @@ def borrows_curvature(rows: int, width: int) -> bool:
 def sample_size(rows: int, width: int) -> int:
     """Return how many of a tall problem's `rows` its start is fitted to."""
     return max(rows // 16, min(rows // 4, _ROWS_PER_COEFFICIENT * width))
+
+
+def stream_sample_size(model: Objective, rows: int, in_files: bool) -> int:
+    """Return the same for a stream of so many `rows`, whose sample must fit in memory."""
+    wanted = max(_SAMPLE_ROWS_OF_FILES if in_files else _SAMPLE_ROWS, _ROWS_PER_COEFFICIENT * model.width)
+    return min(sample_size(rows, model.width), wanted, _SAMPLE_ENTRIES // row_entries(model))
+
+
+def sample_of(model: Objective) -> np.ndarray:
+    """Return the rows of a tall problem that its start is fitted to."""
+    return sample_rows(model.length, sample_size(model.length, model.width))
 
 
 def sample_rows(rows: int, size: int) -> np.ndarray:

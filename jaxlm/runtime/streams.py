@@ -18,9 +18,6 @@ from jaxlm.runtime.threads import in_parallel
 
 Partial = TypeVar("Partial")
 Result = TypeVar("Result")
-_SAMPLE_ROWS = 2**15
-_SAMPLE_ROWS_OF_FILES = 2**18  # from so near a start, three passes usually converge
-_SAMPLE_ENTRIES = 2**23
 
 
 class Block(NamedTuple):
@@ -68,8 +65,7 @@ class Stream(Batch[Regression]):
     def of(cls, source: Source, progress: bool | None) -> "Stream":
         """Take the sample, in a pass that also meets any bad value."""
         unsampled = cls(None, 1, source=source, progress=progress)  # type: ignore[arg-type]
-        rows = _SAMPLE_ROWS_OF_FILES if source.in_files else _SAMPLE_ROWS
-        sample = unsampled.collect(partial(_sampled, total=source.length, rows=rows))
+        sample = unsampled.collect(partial(_sampled, source=source))
         if sample is None:
             raise ValueError("No row is left to fit: each has a missing value or a weight of 0.")
         return replace(unsampled, objective=sample)
@@ -174,10 +170,9 @@ def stacked(models: list[Regression]) -> Regression:
     return replace(models[0], designs=designs, rows=rows)
 
 
-def _sampled(block: Block, total: int, rows: int) -> np.ndarray:
-    """Return the block's share of a sample of so many `rows` of the `total`, spread over the usable ones."""
-    width, entries = block.model.width, sizes.row_entries(block.model)
-    most = min(max(rows, 200 * width), _SAMPLE_ENTRIES // entries)
-    size = max(1, min(sizes.sample_size(total, width), most) * block.length // total)
+def _sampled(block: Block, source: Source) -> np.ndarray:
+    """Return the block's share of the source's sample, spread over its usable rows."""
+    whole = sizes.stream_sample_size(block.model, source.length, source.in_files)
+    size = max(1, whole * block.length // source.length)
     usable = np.flatnonzero(np.asarray(block.model.guarded().rows.usable))
     return usable if len(usable) <= size else usable[sizes.sample_rows(len(usable), size)]

@@ -39,7 +39,7 @@ class Whole:
         return self.size == 1 and sizes.borrows_curvature(self.length, self.objective.width)
 
     def sample(self) -> "Whole":
-        rows = sizes.sample_rows(self.length, sizes.sample_size(self.length, self.objective.width))
+        rows = sizes.sample_of(self.objective)
         return replace(self, objective=self.objective.map_rows(lambda leaf: leaf[:, rows]))
 
     def chunks(self) -> list["Whole"]:
