@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Unpack
 
 from numpy.typing import ArrayLike
 
-from jaxlm._shards import Cut, fit_sharded
 from jaxlm.designs import Augmented, Dense
 from jaxlm.fitting import estimate
 from jaxlm.inputs.arrays import as_matrix, as_rows
@@ -15,7 +14,6 @@ from jaxlm.inputs.regression import Inputs, Predictor, per_row, read_regression
 from jaxlm.options import Options, RegressionOptions, read_options, with_options_help
 from jaxlm.results import Fit, Origin
 from jaxlm.runtime import precise
-from jaxlm.runtime.devices import is_spread
 from jaxlm.tables import column_labels
 
 
@@ -39,7 +37,7 @@ def fit_arrays(
     """
     with precise():
         chosen = read_options("fit_arrays", options, designs)
-        return _fit("fit_arrays", lambda cut: _predictor(cut(X, 2), "X", names), [(X, 2)], y, designs, chosen)
+        return _fit("fit_arrays", _predictor(X, "X", names), y, designs, chosen)
 
 
 @with_options_help
@@ -62,47 +60,25 @@ def screen(
         designs: A matrix `(..., rows, columns)` for each further parameter that varies by row, as in
             {"sigma": Z}.
     """
-
-    def first(cut: Cut) -> Predictor:
-        controls = as_matrix(cut(X, 2), "X")
+    with precise():
+        chosen, controls = read_options("screen", options, designs), as_matrix(X, "X")
         if controls.ndim > 2:
             raise ValueError(f"screen takes one matrix of controls, not the shape {controls.shape}.")
         rows, count = controls.shape
-        called = names
-        if called is None or len(called) != count + 1:
-            called = [*column_names(X, count, names), "candidate"]
-        last = as_rows(cut(candidates, 1), "candidates", rows)
-        return Predictor(Augmented(Dense(controls), last), called, "X or candidates", last.shape[:-1])
-
-    with precise():
-        chosen = read_options("screen", options, designs)
-        return _fit("screen", first, [(X, 2), (candidates, 1)], y, designs, chosen)
+        if names is None or len(names) != count + 1:
+            names = [*column_names(X, count, names), "candidate"]
+        last = as_rows(candidates, "candidates", rows)
+        first = Predictor(Augmented(Dense(controls), last), names, "X or candidates", last.shape[:-1])
+        return _fit("screen", first, y, designs, chosen)
 
 
 def _fit(
-    entry: str,
-    first: Callable[[Cut], Predictor],
-    arrays: list[tuple[Any, int]],
-    y: ArrayLike,
-    designs: Mapping[str, ArrayLike] | None,
-    options: Options,
+    entry: str, first: Predictor, y: ArrayLike, designs: Mapping[str, ArrayLike] | None, options: Options
 ) -> Fit:
-    """Fit arrays. `first` makes the first predictor of `arrays`, or of one shard of them."""
-    matrices = designs or {}
-
-    def read(cut: Cut, options: Options) -> Inputs:
-        main = first(cut)
-        rows = main.design.arrays()[0].shape[-2]
-        further = {
-            name: _predictor(cut(Z, 2), f"designs[{name!r}]", rows=rows) for name, Z in matrices.items()
-        }
-        return Inputs(as_rows(cut(y, 1), "y", rows), {"": main, **further}, per_row(options.numbers, rows))
-
-    given = [*arrays, (y, 1), *((Z, 2) for Z in matrices.values())]
-    given += [(array, 1) for array in (options.numbers | options.labels).values()]
-    if any(is_spread(array) for array, _ in given):
-        return fit_sharded(read, given, options, Origin(entry))
-    problem = read_regression(read(lambda array, _: array, options), options)
+    rows = first.design.arrays()[0].shape[-2]
+    further = {name: _predictor(Z, f"designs[{name!r}]", rows=rows) for name, Z in (designs or {}).items()}
+    inputs = Inputs(as_rows(y, "y", rows), {"": first, **further}, per_row(options.numbers, rows))
+    problem = read_regression(inputs, options)
     return Fit._of(problem, estimate(problem.task), Origin(entry))
 
 

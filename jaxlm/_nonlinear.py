@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from jaxlm.designs import Curve
 from jaxlm.families.definition import arguments_of
 from jaxlm.fitting import Task, estimate
-from jaxlm.inputs.arrays import as_numbers, as_rows, batch_shape, devices_for
+from jaxlm.inputs.arrays import as_numbers, as_rows, batch_shape, require_aligned
 from jaxlm.inputs.constraints import constraints, shapes_of
 from jaxlm.inputs.dependence import dependence_of, read_labels
 from jaxlm.inputs.problem import Context, Problem, rules_for
@@ -29,6 +29,7 @@ from jaxlm.objectives import FreeForm
 from jaxlm.options import CurveOptions, MleOptions, Options, read_options, with_options_help
 from jaxlm.results import Fit, Origin
 from jaxlm.runtime import Batch, precise
+from jaxlm.runtime.devices import devices_of
 from jaxlm.runtime.watch import Watch
 from jaxlm.tables import column_labels
 
@@ -119,9 +120,10 @@ def mle(
         example = FreeForm.parameters(np.zeros(len(names))), examples
         retrace = partial(trace, scalar_or_rows, example, "The log-likelihood")
         model = FreeForm(shared(retrace()), rows.flattened(shape), len(names))
+        require_aligned(model)
         context = _row_context(chosen, model)._replace(watch=Watch.of(model.data))
         _, box = constraints(chosen, names, {}, shape)
-        batch = Batch(model, math.prod(shape), devices=devices_for(chosen.mesh, rows.arrays))
+        batch = Batch(model, math.prod(shape), devices=devices_of(chosen.mesh))
         task = Task(
             batch,
             starts.vector(shape),

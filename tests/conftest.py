@@ -1,9 +1,13 @@
+import os
+
 import jax
 import numpy as np
 import pytest
 
-from jaxlm.runtime import sizes
+from jaxlm.numerics import platforms
+from jaxlm.runtime import compiler, sizes
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # several processes may share a GPU
 pytest.register_assert_rewrite("helpers")
 
 
@@ -23,6 +27,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--compiled", action="store_true", help="compile every evaluation, however small its job"
     )
+    parser.addoption("--accelerated", action="store_true", help="and treat a CPU as an accelerator")
 
 
 @pytest.fixture
@@ -30,8 +35,18 @@ def compiled(monkeypatch):
     """Small jobs take the route of large ones, whose evaluations are compiled."""
     monkeypatch.setattr(sizes, "COMPILED_WORK", 1)
     monkeypatch.setattr(sizes, "ALWAYS_COMPILED", 1)
+    monkeypatch.setattr(sizes, "SENT", 1)
     monkeypatch.setattr(sizes, "OWN_DESIGNS", 1)
     monkeypatch.setattr(sizes, "ONE_PASS", 2**40)
+
+
+@pytest.fixture
+def accelerator(monkeypatch, compiled):
+    """Every job runs as on an accelerator. Without one, the CPU takes its sizes, algebra and transfers."""
+    monkeypatch.setattr(platforms, "is_accelerator", lambda platform: True)
+    compiler._program.cache_clear()
+    yield
+    compiler._program.cache_clear()
 
 
 @pytest.fixture
@@ -44,3 +59,5 @@ def cpu_sizes(monkeypatch):
 def _as_asked(request):
     if request.config.getoption("--compiled"):
         request.getfixturevalue("compiled")
+    if request.config.getoption("--accelerated"):
+        request.getfixturevalue("accelerator")

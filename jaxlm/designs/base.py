@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from jaxlm.numerics.arrays import Array, namespace, stacked_map
+from jaxlm.numerics.arrays import Array, finite, namespace, stacked_map
 from jaxlm.numerics.conditioning import Basis, Roles
 
 
@@ -20,6 +20,7 @@ class Design(ABC):
 
     is_linear: ClassVar[bool] = False
     is_constant: ClassVar[bool] = False  # whether it is an intercept alone
+    is_cheap: ClassVar[bool] = False  # whether computing η again costs less than storing it
 
     @property
     @abstractmethod
@@ -50,6 +51,10 @@ class Design(ABC):
     def for_batch(self) -> "Design":
         """Return the same design, prepared for the products of many problems at once."""
         return self
+
+    def cleaned(self) -> Self:
+        """Return a design whose products are finite wherever the rows with a missing value have no weight."""
+        return self.map_numbers(finite)
 
     def common(self) -> "Design":
         """Return the leading columns, if only the others differ between problems. Else return them all."""

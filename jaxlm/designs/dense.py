@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.designs.base import Linear
-from jaxlm.numerics import conditioning
+from jaxlm.numerics import conditioning, triangles
 from jaxlm.numerics.arrays import Array, namespace, unfused
 from jaxlm.numerics.batches import apply
 from jaxlm.numerics.conditioning import Basis, Roles
+from jaxlm.numerics.lazy import Lazy, computed
 
 _MOST_PAIRS = 2**23  # entries; beyond it the table of column pairs costs more memory than it saves time
 
@@ -61,15 +63,15 @@ class Dense(Linear):
         return conditioning.reweighted(self.columns, weights * rows, roles, plain)
 
     def shared_basis(self, rows: np.ndarray, roles: Roles, precision: float) -> Basis:
-        if self.columns.shape[0] == 1:
-            X = np.asarray(self.columns)
-            used = np.asarray(X[0] if rows.all() else X[0, rows[0]], np.float64)
-            if conditioning.inflation(used.T @ used) > 1e3:
-                return conditioning.analyse(X, rows, roles, precision)
+        X = self.columns
+        if X.shape[0] == 1 and conditioning.inflation(np.asarray(computed(_gram, X, rows[0]))) > 1e3:
+            return conditioning.analyse(np.asarray(X), rows, roles, precision)
         return Basis.unchanged(self.width)
 
     def rotated(self, transform: np.ndarray, length: int) -> "Dense":
-        return Dense(conditioning.rotated(np.asarray(self.columns[:]), transform))
+        if isinstance(self.columns, Lazy) and len(transform) == 1:
+            return Dense(self.columns.by_rows(partial(conditioning.rotated, transform=transform)))
+        return Dense(conditioning.rotated(self.columns[:], transform))
 
     def cleared(self, rows: np.ndarray, columns: np.ndarray) -> "Dense":
         if not (rows.any() or columns.any()):
@@ -80,11 +82,18 @@ class Dense(Linear):
         problems, rows, width = self.columns.shape
         if problems > 1 or rows * width * (width + 1) // 2 > _MOST_PAIRS:
             return self
-        left, right = np.tril_indices(width)
+        left, right = triangles.places(width)
         return Paired(self.columns, self.columns[..., left] * self.columns[..., right])
 
     def flattened(self, flatten: Callable[[Any, int], Any]) -> "Dense":
         return Dense(flatten(self.columns, 2))
+
+
+def _gram(X: Array, rows: Array) -> Array:
+    """Return XᵀX of one matrix `(1, rows, p)`, on those of its `rows` that are true."""
+    used = X[0] if isinstance(rows, np.ndarray) and rows.all() else namespace(X).where(rows[:, None], X[0], 0)
+    used = used.astype(np.float64, copy=False)
+    return used.T @ used
 
 
 @jax.tree_util.register_dataclass
@@ -94,10 +103,11 @@ class Paired(Dense):
 
     pairs: Array
 
+    def for_batch(self) -> "Paired":
+        return self
+
     def gram(self, weights: Array) -> Array:
-        i, j = np.indices((self.width, self.width))
-        high, low = np.maximum(i, j), np.minimum(i, j)
-        return unfused(weights @ self.pairs[0]).T[high * (high + 1) // 2 + low].T
+        return triangles.unpack(unfused(weights @ self.pairs[0]).T).T
 
 
 @jax.tree_util.register_dataclass

@@ -6,8 +6,9 @@ import numpy as np
 
 from jaxlm.fitting.status import classify
 from jaxlm.fitting.task import Task
-from jaxlm.numerics.batches import apply, diagonals
+from jaxlm.numerics.batches import apply, diagonals, repeated_for, take
 from jaxlm.numerics.conditioning import SINGULAR, Basis
+from jaxlm.numerics.lazy import Pieces
 from jaxlm.solvers import Outcome
 
 
@@ -88,7 +89,16 @@ class Estimates(NamedTuple):
         """Return the diagonal of `to_coefficients`."""
         if self.transform is None:
             return diagonals(cov)
-        return (self.transform @ cov * self.transform).sum(axis=-1)
+        if len(self.transform) == 1:
+            return (self.transform @ cov * self.transform).sum(axis=-1)
+        # Few problems have coordinates of their own, and the other matrices may be on a device.
+        moved = np.flatnonzero((self.transform != np.eye(cov.shape[-1])).any(axis=(1, 2)))
+        variances, transform = (
+            np.array(repeated_for(diagonals(cov), len(self.transform))),
+            self.transform[moved],
+        )
+        variances[moved] = (transform @ take(cov, moved) * transform).sum(axis=-1)
+        return variances
 
 
 class Collector:
@@ -99,7 +109,9 @@ class Collector:
 
     def replace(self, index: np.ndarray, part: Estimates) -> None:
         for name, new in part._asdict().items():
-            if new is not None or self._fields[name] is not None:
+            if isinstance(old := self._fields[name], Pieces):
+                self._fields[name] = old.replaced(index, new)
+            elif new is not None or self._fields[name] is not None:
                 shape = (self._fields[name] if new is None else new).shape[1:]
                 self._writable(name, new)[index] = _blank(name, shape) if new is None else new
 

@@ -45,6 +45,8 @@ def _estimate_linear(task: Task) -> Estimates:
     estimates, suspects = Estimates.of(outcome, task, basis), _suspects(outcome, task, refines, basis)
     if not suspects.size:
         return estimates
+    if batch.is_scattered and batch.size == 1 and model.penalty is None:  # no process could examine it alone
+        return streams.estimate(task, _estimate_linear)
     collector, basis = Collector(estimates, batch.size), basis or Basis.unchanged(model.width)
 
     def settle(some: tuple[np.ndarray, Regression]) -> tuple[np.ndarray, Estimates]:

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.fitting import starts
-from jaxlm.numerics.arrays import Array, choose, namespace, take_last
+from jaxlm.numerics import linalg
+from jaxlm.numerics.arrays import Array, namespace, take_last
 from jaxlm.numerics.batches import as_slice, put, repeated_for, take
 from jaxlm.objectives import Box, Evaluation, Objective
 from jaxlm.runtime import Batch, Chunk
@@ -38,6 +39,11 @@ class Run(NamedTuple):
     radius: Array | None = None  # of the first trust region
     is_complete: bool = False  # whether `start` is known to have no NaN, even where it is traced
 
+    def select(self, index: Array) -> "Run":
+        """Return the run of some of its problems."""
+        names = "start", "box", "curvature", "steps", "radius"
+        return self._replace(**{name: take(getattr(self, name), index) for name in names})
+
 
 class Climber:
     """A run on one chunk. Here the problems are on the last axis, as the solver wants them."""
@@ -60,7 +66,8 @@ class Climber:
             at = at._replace(information=curvature * at.nobs[:, None, None])
         if penalty is not None:
             at = at.plus(*penalty.terms(coef.T, total))
-        return Evaluation(*[part.T for part in at])
+        at = Evaluation(*[part.T for part in at])
+        return at._replace(information=linalg.compact(at.information))
 
     def start(self) -> Array:
         given = self._own(self.run.start)
@@ -95,32 +102,87 @@ def drive(batch: Batch, run: Run) -> Outcome:
     if not batch.compiles_loops or run.curvature is not None:
         return _on_host(batch, run)
     box, complete = run.box if run.box.is_bounded else None, not np.isnan(run.start).any()
-    given = repeated_for(run.start, batch.size), box, run.steps, run.radius
-    outcome = batch.sum(_first_steps, *given, repeated=True, rules=run.rules, is_complete=complete)
+    given = run.start, box, run.steps, run.radius
+    outcome, cov = batch.loop(_first_steps, *given, rules=run.rules, is_complete=complete)
+    outcome = outcome._replace(cov=cov)
     if not (left := np.flatnonzero(outcome.stop == Stop.RUNNING)).size:
         return outcome
-    rest = Run(outcome.coef[left], take(run.box, left), run.rules, steps=outcome.steps[left])
+    rest = Run(
+        outcome.coef[left], take(run.box, left), run.rules, steps=outcome.steps[left], is_complete=True
+    )
     return put(outcome, left, _on_host(batch.select(left), rest), batch.size)
 
 
 def _first_steps(
-    model: Objective, start: Array, box: Box | None, steps: Array | None, radius: Array | None, **static: Any
-) -> Outcome:
-    run = Run(start, box or Box.unbounded(model.width, start.dtype), steps=steps, radius=radius, **static)
-    return drive_traced(Whole(model, len(start)), run, _COMPILED_STEPS)
+    whole: Whole, start: Array, box: Box | None, steps: Array | None, radius: Array | None, **static: Any
+) -> tuple[Outcome, Array]:
+    """Return the outcome, and apart from it the covariance, which most callers never read."""
+    run = Run(start, box or Box.unbounded(whole.objective.width), steps=steps, radius=radius, **static)
+    outcome = drive_traced(whole, run, _COMPILED_STEPS)
+    return outcome._replace(cov=None), outcome.cov  # type: ignore[arg-type]
 
 
 def drive_traced(whole: Whole, run: Run, most: float = np.inf) -> Outcome:
-    """Take the same steps in a compiled loop, but at `most` so many. A stopped problem just waits."""
-    climber = Climber(run._replace(start=jnp.asarray(run.start)), whole.objective, whole)  # type: ignore[arg-type]
+    """Take the same steps in a compiled loop. The last problems to run are left after `most` steps.
+
+    Problems wait in a queue, and step in rounds of `whole.lanes`. A round's stragglers join the queue's end.
+    """
+    run, size, lanes = run._replace(start=jnp.asarray(run.start)), whole.size, whole.lanes
+    if lanes == size:
+        return _round(whole, run, 0, most)
+    few = int(_STRAGGLERS * lanes)
+
+    @jax.jit  # traced once, for its shape and for the loop
+    def of_round(places: Array, start: Array, steps: Array, is_last: Array) -> Outcome:
+        some = run.select(places)._replace(start=start, steps=steps)
+        return _round(
+            whole.select(places), some, jnp.where(is_last, 0, few), jnp.where(is_last, most, np.inf)
+        )
+
+    def next_round(queue: _Queue) -> _Queue:
+        turns = queue.first + jnp.arange(lanes, dtype=np.int32)
+        places, before = queue.places[jnp.minimum(turns, queue.end - 1)], queue.outcome
+        part = of_round(places, before.coef[places], before.steps[places], turns[-1] >= queue.end - 1)
+        again = (part.stop == Stop.RUNNING) & (turns[-1] < queue.end - 1)
+        ends = queue.end + jnp.cumsum(again, dtype=np.int32)
+        waiting = queue.places.at[jnp.where(again, ends - 1, len(queue.places))].set(places, mode="drop")
+        part = part._replace(steps=part.steps - again)  # it will evaluate its best point once more
+        outcome = jax.tree.map(lambda a, new: a.at[places].set(new), before, part)
+        return _Queue(waiting, queue.first + lanes, ends[-1], outcome)
+
+    start, steps = (
+        repeated_for(run.start, size),
+        repeated_for(np.zeros(1, np.int32) if run.steps is None else run.steps, size),
+    )
+    like = of_round.eval_shape(jnp.zeros(lanes, np.int32), start[:lanes], steps[:lanes], jnp.array(False))
+    blank = jax.tree.map(lambda a: jax.lax.empty((size, *a.shape[1:]), a.dtype), like)
+    first = _Queue(
+        jnp.arange(2 * size, dtype=np.int32),
+        np.int32(0),
+        np.int32(size),
+        blank._replace(coef=start, steps=steps),
+    )
+    return jax.lax.while_loop(lambda queue: queue.first < queue.end, next_round, first).outcome
+
+
+class _Queue(NamedTuple):
+    places: Array  # the problems that wait are those from `first` to `end`
+    first: Array
+    end: Array
+    outcome: Outcome
+
+
+def _round(whole: Whole, run: Run, left: Array | int, most: Array | float) -> Outcome:
+    """Step until only so many problems are `left` running, but at `most` so often. The others just wait."""
+    climber = Climber(run, whole.objective, whole)  # type: ignore[arg-type]
     room = climber.room()
 
     def unfinished(carry: tuple[int, State]) -> Array:
-        return (carry[1].stop == Stop.RUNNING).any() & (carry[0] < most)
+        return ((carry[1].stop == Stop.RUNNING).sum() > left) & (carry[0] < most)
 
     def step(carry: tuple[int, State]) -> tuple[int, State]:
         count, state = carry
-        return count + 1, choose(state.stop == Stop.RUNNING, climber.advance(state, room), state)
+        return count + 1, climber.advance(state, room)
 
     return newton.conclude(jax.lax.while_loop(unfinished, step, (0, climber.state()))[1], room)
 

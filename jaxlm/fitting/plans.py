@@ -76,7 +76,7 @@ def _curve(batch: Batch, run: Run, drive: Drive) -> Outcome:
     rules = run.rules._replace(reach=min(run.rules.reach, _LONGEST_FIRST_STEP))
     rough = rules.rough(1e-2, rules.max_iter)._replace(drift=0.0)
     near = drive(batch.changed(lambda model: model.with_bend(False)), run._replace(rules=rough))
-    run = run._replace(start=near.coef, rules=rules, steps=near.steps)
+    run = run._replace(start=near.coef, rules=rules, steps=near.steps, is_complete=True)
     return drive(batch.changed(lambda model: model.with_bend(True)), run)
 
 
@@ -117,7 +117,7 @@ def _from_sample(batch: Batch, run: Run, drive: Drive) -> Run:
     first = _starts(sample, run)
     xp, near = namespace(first), drive(sample, run._replace(start=first, rules=run.rules.rough(1e-2, 20)))
     first = xp.nan_to_num(first, posinf=0, neginf=0)
-    run = run._replace(start=xp.where(near.converged[:, None], near.coef, first))
+    run = run._replace(start=xp.where(near.converged[:, None], near.coef, first), is_complete=True)
     if not sizes.borrows_curvature(batch.length, model.width):
         return run
     at = sample.sum(Regression.evaluate, run.start, repeated=True)

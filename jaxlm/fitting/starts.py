@@ -14,7 +14,6 @@ from jaxlm.families.likelihood import Likelihood, Values, observed, precision
 from jaxlm.families.links import POSITIVE, PROBABILITY, REAL
 from jaxlm.numerics import linalg
 from jaxlm.numerics.arrays import Array, concatenated, namespace
-from jaxlm.numerics.batches import apply
 from jaxlm.numerics.mapping import over_problems
 from jaxlm.objectives import Box, Objective, Regression
 from jaxlm.objectives.base import Total
@@ -93,11 +92,11 @@ def _further_reaches(model: Regression) -> list[Array]:
 
 def _least_squares(gram: Array, right: Array, base: Array, free: Array) -> Array:
     """Solve normal equations for the `free` coefficients, with the others at `base`."""
-    xp, matrix = namespace(gram, right), gram.T
+    xp, matrix = namespace(gram, right), linalg.compact(gram.T)
     free = free.T & (linalg.diagonal(matrix) > 0)
+    right = xp.where(free, right.T - linalg.times(matrix, base.T), 0)
     # A ridge gives a start even where these rows leave columns dependent.
     matrix = matrix * (1 + 1e3 * np.finfo(gram.dtype).eps * linalg.identity_like(matrix))
-    right = xp.where(free, (right - apply(gram, base)).T, 0)
     return base + linalg.solve(linalg.restrict(matrix, free), right)[0].T
 
 

@@ -1,7 +1,7 @@
-"""Fits a stream. A sample is fitted in memory, and settles rank, coordinates and separation for all rows.
+"""Fits rows that are never in one place. A sample is fitted in memory, and settles rank, coordinates and separation for all rows.
 
 More rows can only add rank and undo separation. So where the sample shows either, a pass looks for rows
-that contradict it, and these witnesses join the sample. Once there is none, Newton runs on the stream.
+that contradict it, and these witnesses join the sample. Once there is none, Newton runs on all rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,10 +14,11 @@ from jaxlm.fitting.estimates import Estimates
 from jaxlm.fitting.status import Status
 from jaxlm.fitting.task import Task
 from jaxlm.numerics.arrays import Array, namespace
-from jaxlm.numerics.batches import apply, diagonals, to_host
+from jaxlm.numerics.batches import apply, diagonals
 from jaxlm.numerics.conditioning import Basis
 from jaxlm.objectives import Limit, Regression
-from jaxlm.runtime.streams import Block, Stream, stacked
+from jaxlm.runtime import Batch
+from jaxlm.runtime.streams import Stream, collected, stacked
 from jaxlm.solvers import Stop
 
 _ROUNDS = 20
@@ -26,14 +27,15 @@ _PER_ROUND = 2**14
 
 
 def estimate(task: Task, in_memory: Callable[[Task], Estimates]) -> Estimates:
-    stream, rules = task.batch, task.rules._replace(max_iter=max(task.rules.max_iter, 100))
-    assert isinstance(stream, Stream)
+    batch, rules = task.batch, task.rules._replace(max_iter=max(task.rules.max_iter, 100))
+    sample = batch.sample().objective.guarded()
     for _ in range(_ROUNDS):
-        guess = _for_stream(in_memory(replace(task, batch=stream.sample(), rules=rules)), stream.objective)
-        if (witnesses := _witnesses(stream, guess)) is None:
+        guess = _for_stream(in_memory(replace(task, batch=Batch(sample, 1), rules=rules)), sample)
+        if (witnesses := _witnesses(batch, sample, guess)) is None:
             break
-        stream = replace(stream, objective=stacked([stream.objective, witnesses]))
-    return _finished(replace(task, batch=stream), guess, settled=witnesses is None)
+        sample = stacked([sample, witnesses])
+    batch = replace(batch, objective=sample) if isinstance(batch, Stream) else batch
+    return _finished(replace(task, batch=batch), guess, settled=witnesses is None)
 
 
 def _for_stream(guess: Estimates, model: Regression) -> Estimates:
@@ -67,35 +69,39 @@ def _for_stream(guess: Estimates, model: Regression) -> Estimates:
     )
 
 
-def _witnesses(stream: Stream, guess: Estimates) -> Regression | None:
+def _witnesses(batch: Batch, sample: Regression, guess: Estimates) -> Regression | None:
     """Return rows that move in a direction that the sample leaves open, or cannot be where it puts them."""
     vectors = np.concatenate([guess.null[0].T, guess.unbounded[0].T])
     anywhere = np.arange(len(vectors)) < len(vectors) // 2  # the others are silent in rows at a limit
     used = vectors.any(axis=1)
-    if not (used.any() or stream.objective.likelihood.has_edges):
+    if not (used.any() or sample.likelihood.has_edges):
         return None
     limit = None if guess.direction is None else Limit(guess.direction, guess.depth)
     coef, vectors, anywhere = apply(guess.transform, guess.point), vectors[used], anywhere[used]
 
-    def moves(block: Block) -> Iterator[np.ndarray]:
-        """Yield how far each vector moves each row, beyond rounding."""
-        model = to_host(block.model).guarded()
-        sizes, pinned = model.map_numbers(np.abs), _pinned(model, limit)
-        for vector, counts_pinned in zip(vectors[:, None], anywhere, strict=True):
-            move = np.abs(_change(model, vector)) - 1e-14 * _change(sizes, np.abs(vector))
-            yield np.where(model.rows.usable & (counts_pinned | ~pinned), np.maximum(move, 0), 0)[0]
+    def moves(rows: Batch) -> Iterator[np.ndarray]:
+        for vector, counts_pinned in zip(vectors[:, None], anywhere[:, None], strict=True):
+            yield rows.with_(limit=limit).rows(_moves, vector, counts_pinned)[0]
 
-    noise = [8 * move.max() for move in moves(Block(stream.objective))]  # what the sample's own rows show
+    noise = [8 * move.max() for move in moves(Batch(sample, 1))]  # what the sample's own rows show
 
-    def choose(block: Block) -> np.ndarray:
-        doubtful, farthest = block.batch().with_(limit=limit).rows(_misplaced, coef)[0] == 1, []
-        for move, allowed in zip(moves(block), noise, strict=True):
+    def choose(rows: Batch) -> np.ndarray:
+        doubtful, farthest = rows.with_(limit=limit).rows(_misplaced, coef)[0] == 1, []
+        for move, allowed in zip(moves(rows), noise, strict=True):
             doubtful |= move > allowed
             farthest += [move.argmax()] * bool(move.max() > allowed)
-        rows = np.flatnonzero(doubtful)
-        return np.union1d(rows[:: len(rows) // _PER_BLOCK + 1], np.array(farthest, int))
+        places = np.flatnonzero(doubtful)
+        return np.union1d(places[:: len(places) // _PER_BLOCK + 1], np.array(farthest, int))
 
-    return stream.collect(choose, _PER_ROUND)
+    return collected(batch, choose, _PER_ROUND)
+
+
+def _moves(model: Regression, vector: Array, counts_pinned: Array) -> Array:
+    """Return how far a vector moves each row, beyond rounding."""
+    xp = namespace(vector)
+    move = abs(_change(model, vector)) - 1e-14 * _change(model.map_numbers(abs), abs(vector))
+    counts = model.rows.usable & (counts_pinned[:, None] | ~_pinned(model, model.limit))
+    return xp.where(counts, xp.maximum(move, 0), 0)
 
 
 def _change(model: Regression, vector: Array) -> Array:

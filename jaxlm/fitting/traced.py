@@ -14,8 +14,9 @@ from jaxlm.fitting import loop, plans
 from jaxlm.fitting.status import Status, classify
 from jaxlm.numerics import linalg
 from jaxlm.numerics.batches import apply
+from jaxlm.numerics.platforms import for_its_device
 from jaxlm.objectives import Box, Regression
-from jaxlm.runtime import Batch, compiler
+from jaxlm.runtime import Batch, compiler, sizes
 from jaxlm.runtime.whole import Whole, in_chunks
 from jaxlm.solvers import Outcome, Rules
 
@@ -56,14 +57,16 @@ def _solve_batch(
 ) -> Result:
     with jax.default_matmul_precision("highest"):
         model, transform = _whitened(model) if constraints is None else (model, None)
-        return in_chunks(partial(_solve, settings=settings), model, transform, invalid, constraints)
+        return for_its_device(
+            partial(in_chunks, partial(_solve, settings=settings)), model, transform, invalid, constraints
+        )
 
 
 def _whitened(model: Regression) -> tuple[Regression, Array | None]:
     """Return the model with a shared first design made orthogonal, and the map back to its coefficients."""
     X = model.linear_designs[0].matrix(model.length)
     count, rows, width = X.shape
-    if count > 1 or rows < width or Whole(model, 1).is_tall:
+    if count > 1 or rows < width or sizes.borrows_curvature(rows, model.width):
         return model, None
     present = jnp.isfinite(X[0]).all(axis=1, keepdims=True)
     complete, eye = jnp.where(present, X[0], 0), jnp.eye(width, dtype=X.dtype)
@@ -86,8 +89,12 @@ def _constraints(model: Regression, given: Constraints | None) -> tuple[Any, Box
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
 def _maximum(model: Regression, constraints: Constraints | None, size: int, settings: Settings) -> Outcome:
     """Return the outcome, whose `coef`, `cov` and `spread` have derivatives."""
+    return for_its_device(partial(_maximized, size=size, settings=settings), model, constraints)
+
+
+def _maximized(model: Regression, constraints: Constraints | None, size: int, settings: Settings) -> Outcome:
     start, box = _constraints(model, constraints)
-    batch, rules = cast(Batch, Whole(model, size)), settings.rules.patient()
+    batch, rules = cast(Batch, Whole.of(model, size, model.rows.y.dtype)), settings.rules.patient()
     with jax.default_matmul_precision("highest"):
         return plans.maximize(batch, start, box, rules, settings.optimizer, loop.drive_traced)
 
@@ -113,12 +120,18 @@ def _(size: int, settings: Settings, primals: Any, tangents: Any) -> tuple[Outco
         return coef, inverse(at.information), at.spread, at.nobs
 
     with jax.default_matmul_precision("highest"):
+        model, model_change = jax.jvp(_differentiable, (model,), (model_change,))
         at, change = jax.jvp(Regression.penalized, (model, coef), (model_change, pushed))
         moved = pushed + apply(inverse(at.information), change.score)
         _, changes = jax.jvp(results, (model, coef), (model_change, moved))
     coef, cov, spread, nobs = ((part.T * jnp.where(outcome.converged, 1, jnp.nan)).T for part in changes)
     still = jax.tree.map(jax.custom_derivatives.zero_from_primal, outcome)
     return outcome, still._replace(coef=coef, cov=cov, spread=spread, nobs=nobs)
+
+
+def _differentiable(model: Regression) -> Regression:
+    """Return a guarded model that still masks its predictors, so that missing rows stay out of gradients."""
+    return replace(model.guarded(), gaps=True)
 
 
 def _solve(
@@ -128,9 +141,9 @@ def _solve(
     constraints: Constraints | None,
     settings: Settings,
 ) -> Result:
-    size = max(len(leaf) for leaf in jax.tree.leaves((model, invalid, constraints)))
-    model = replace(model.guarded(), gaps=True)  # so that rows that are left out stay out of gradients
-    outcome = _maximum(model.for_batch() if size > 1 else model, constraints, size, settings)
+    size = max(len(leaf) for leaf in jax.tree.leaves((model, constraints)))
+    outcome = _maximum(model, constraints, size, settings)
+    model = _differentiable(model)
     coef, box = outcome.coef, _constraints(model, constraints)[1]
     free = (coef > box.lower) & (coef < box.upper)
     singular = ~(outcome.inflation * jnp.finfo(coef.dtype).eps < 1e-3)
@@ -144,13 +157,20 @@ def _solve(
     loglik *= 1 if settings.has_density else jnp.nan
     cov = outcome.cov * dispersion[:, None, None]
     if transform is not None:
-        coef, cov = apply(transform, coef), transform @ cov @ transform.mT
+        coef, cov = apply(transform, coef), _transformed(cov, transform)
     # Multiplying carries the NaN into the gradients, which `where` would hide.
     unknown = jnp.where((status == Status.CONVERGED.value) | (status == Status.BOUNDARY.value), 1, jnp.nan)
     spoilt = jnp.where(invalid | (status == Status.NOT_IDENTIFIED.value), jnp.nan, 1)
     started = jnp.where(jnp.isfinite(outcome.value), spoilt, jnp.nan)
     coef, cov, loglik = coef * spoilt[:, None], cov * unknown[:, None, None], loglik * started
     return Result(coef, cov, loglik, jnp.asarray(status, jnp.int32))
+
+
+def _transformed(cov: Array, transform: Array) -> Array:
+    """Return transform · cov · transformᵀ. For small matrices, one product does it in one pass over them."""
+    if cov.shape[-1] > 8:
+        return transform @ cov @ transform.mT
+    return apply(jnp.kron(transform[0], transform[0])[None], cov.reshape(len(cov), -1)).reshape(cov.shape)
 
 
 def _dispersions(model: Regression, outcome: Outcome, rank: Any, settings: Settings) -> tuple[Any, Any]:

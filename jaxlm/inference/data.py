@@ -106,9 +106,7 @@ class Data:
         groups = batch.groups if how is Batch.rows else None  # then the results are in the table's order
         for index, model in batch.select(chosen).on_host(_ENTRIES):
             index = chosen[index]
-            part = Batch(
-                model.rotated(take(estimates.transform, index)), len(index), devices=batch.devices[:1]
-            )
+            part = Batch(model.rotated(take(estimates.transform, index)), len(index))
             results = how(part, function, *take(arguments, index), **static)
             if out is None:
                 shape = (1, batch.length) if groups else (batch.size,)

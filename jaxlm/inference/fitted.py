@@ -12,8 +12,9 @@ from jaxlm.families import Likelihood
 from jaxlm.fitting import Estimates, Status
 from jaxlm.fitting.traits import has_linear_score
 from jaxlm.inference.data import Data
-from jaxlm.numerics.arrays import Array
+from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.numerics.batches import Selection
+from jaxlm.numerics.lazy import computed
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
 
@@ -33,11 +34,10 @@ class Fitted:
 
     @property
     def data(self) -> Data:
-        """The rows, unless the fit was saved or sharded."""
+        """The rows, unless the fit was saved."""
         if self._data is None:
             raise ValueError(
-                "This needs the rows of the fit, which a saved model does not hold. Fit it again. "
-                "(Nor does a batch of sharded arrays: fit the problems of interest by themselves.)"
+                "This needs the rows of the fit, which a saved model does not hold. Fit it again."
             )
         return self._data
 
@@ -188,9 +188,13 @@ def _intercept_columns(fitted: Fitted) -> np.ndarray:
     model = data.task.batch.objective
     design, count = model.designs[0], model.rows.count
     X = design.common().matrix(model.length)
-    X, index = (X.array, X.index) if isinstance(X, Selection) else (np.asarray(X), slice(None))
+    X, index = (X.array, X.index) if isinstance(X, Selection) else (X, slice(None))
     usable = np.asarray(count.array if isinstance(count, Selection) else count).any(axis=0, keepdims=True).T
-    X = X if X.dtype.kind == "f" else X.astype(np.float32 if X.itemsize < 4 else np.float64)
-    low = np.fmin.reduce(X, axis=1, where=usable, initial=np.inf)
-    constant = (low == np.fmax.reduce(X, axis=1, where=usable, initial=-np.inf)) & (low != 0)
-    return np.pad(constant[index], ((0, 0), (0, design.width - X.shape[-1])))
+    constant = np.asarray(computed(_constant_columns, X, usable))[index]
+    return np.pad(constant, ((0, 0), (0, design.width - X.shape[-1])))
+
+
+def _constant_columns(X: Array, usable: Array) -> Array:
+    xp, X = namespace(X), X if X.dtype.kind == "f" else X.astype(np.float32 if X.itemsize < 4 else np.float64)
+    low = xp.nanmin(X, axis=1, where=usable, initial=np.inf)
+    return (low == xp.nanmax(X, axis=1, where=usable, initial=-np.inf)) & (low != 0)

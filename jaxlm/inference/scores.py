@@ -136,7 +136,7 @@ def autocorrelated(model: Scored, point: Array, labels: Array | None, lags: int)
 
 def streamed_totals(stream: Any, point: np.ndarray, ways: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Return a stream's `cluster_totals` for the intersection of these ways, matched by label."""
-    totals = _merged(stream.fold(partial(_of_block, point=point, ways=ways), _merged))[1].T[None]
+    totals = stream.fold(partial(_of_block, point=point, ways=ways), _merged)[1].T[None]
     return totals[:, :-1], totals[:, -1]
 
 

@@ -46,8 +46,12 @@ class Solution(Fitted):
             estimates = estimates._replace(nobs=np.full(len(estimates.status), np.nan))
         data = Data(task, estimates, context)
         if isinstance(model, Regression):
-            return cls(names, options, estimates, model.likelihood, tuple(model.slices), data)
-        return cls(names, options, estimates, None, (slice(0, len(names)),), data)
+            solution = cls(names, options, estimates, model.likelihood, tuple(model.slices), data)
+        else:
+            solution = cls(names, options, estimates, None, (slice(0, len(names)),), data)
+        if not task.batch.is_local:  # all processes are here now, but later one alone may print or save it
+            solution.snapshot()
+        return solution
 
     @classmethod
     def refitted(cls, problem: Problem) -> "Solution":

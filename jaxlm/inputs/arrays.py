@@ -2,25 +2,33 @@
 
 import math
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlm.numerics.batches import Selection
-from jaxlm.runtime.devices import devices_of
+from jaxlm.numerics import platforms
+from jaxlm.numerics.batches import select
+from jaxlm.runtime.remote import Remote, remotes
 from jaxlm.runtime.watch import COPIED
 from jaxlm.tables.readers import for_numpy
 
 Shape = tuple[int, ...]
 
+HOW_TO_SHARD = (
+    "Shard the inputs of one fit along their rows, and those of a batch along their first axis, all over the "
+    "same devices. Others may be replicated, or NumPy arrays."
+)
+
 
 def as_numbers(given: Any, what: str) -> Any:
-    """Return an array of real numbers, with NaN where one is missing. On an accelerator it stays there."""
+    """Return an array of real numbers, with NaN where one is missing. What is on devices stays there."""
     if isinstance(given, jax.core.Tracer):
         raise ValueError(f"{what} is being traced by jit, vmap or grad. Use jaxlm.solve there.")
-    if isinstance(given, jax.Array) and any(device.platform != "cpu" for device in given.devices()):
-        return given
+    if isinstance(given, jax.Array):
+        return _of_device(given, what)
     if isinstance(given, str):
         raise ValueError(f"{what} must be numbers. A column's name, such as {given!r}, needs jaxlm.fit.")
     try:
@@ -36,6 +44,19 @@ def as_numbers(given: Any, what: str) -> Any:
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{what} must hold real numbers, not {array.dtype}. For factors, use jaxlm.fit.")
     return _kept(array)
+
+
+def _of_device(array: jax.Array, what: str) -> np.ndarray | Remote:
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
+        raise ValueError(f"{what} must hold real numbers, not {array.dtype}.")
+    if array.sharding.shard_shape(array.shape)[1:] != array.shape[1:]:
+        if not array.is_fully_addressable:
+            raise ValueError(f"{what} is sharded along a later axis. {HOW_TO_SHARD}")
+        return as_numbers(np.asarray(array), what)
+    remote = Remote.of(array)
+    platform = remote.devices[0].platform
+    stays = len(remote.devices) > 1 or platforms.is_accelerator(platform)
+    return remote if stays and array.ndim and platforms.has_float64(platform) else remote.fetch()
 
 
 def _kept(array: np.ndarray) -> np.ndarray:
@@ -82,7 +103,7 @@ def flatten(array: Any, shape: Shape, trailing: int) -> Any:
     """Give `array` one axis for the batch `shape`, before its `trailing` own. Nothing is repeated."""
     leading = array.shape[: array.ndim - trailing]
     if not leading:
-        return array[None]
+        return array.reshape(1, *array.shape)
     if isinstance(array, np.ndarray) and 0 in array.strides[: len(leading)]:  # the caller broadcast it
         array = _kept(array[tuple(slice(None if stride else 1) for stride in array.strides[: len(leading)])])
         leading = array.shape[: len(leading)]
@@ -90,10 +111,16 @@ def flatten(array: Any, shape: Shape, trailing: int) -> Any:
     flat = array.reshape(count, *array.shape[len(leading) :])
     if count in (1, math.prod(shape)):
         return flat
-    return Selection(flat, np.broadcast_to(np.arange(count).reshape(leading), shape).ravel())
+    return select(flat, np.broadcast_to(np.arange(count).reshape(leading), shape).ravel())
 
 
-def devices_for(mesh: jax.sharding.Mesh | None, arrays: Any) -> tuple[jax.Device, ...]:
-    """Return this process's devices of a mesh, or else the one that holds any of these arrays, or none."""
-    held = [leaf for leaf in jax.tree.leaves(arrays) if not isinstance(leaf, np.ndarray | Selection)]
-    return devices_of(mesh) or tuple(min(leaf.devices(), key=lambda device: device.id) for leaf in held[:1])
+def require_aligned(arrays: Any) -> None:
+    """Refuse batched arrays whose shards would have to move for a device to have all of its share."""
+    split = [leaf for leaf in remotes(arrays) if len(leaf.devices) > 1]
+    for one, other in pairwise(split):
+        alike = one.devices == other.devices and one.splits_problems == other.splits_problems
+        if not alike or (one.splits_problems and (one.homes != other.homes).any()):
+            raise ValueError(
+                f"Arrays of the shapes {one.array.shape} and {other.array.shape} are sharded in different "
+                f"ways. {HOW_TO_SHARD}"
+            )

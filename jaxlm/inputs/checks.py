@@ -7,13 +7,14 @@ from operator import or_
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.families import Family
+from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.numerics.batches import Selection, take, to_host
 from jaxlm.objectives import Regression
-from jaxlm.runtime import Segments
+from jaxlm.runtime import Batch, Segments
+from jaxlm.runtime.remote import remotes
 from jaxlm.runtime.threads import scan
 
 _SLAB = 2**20  # entries
@@ -37,13 +38,9 @@ def _slabs(array: np.ndarray) -> Iterator[np.ndarray]:
 
 def _all(test: Callable[[Any], Any], leaf: Any) -> bool:
     array = leaf.array if isinstance(leaf, Selection) else leaf
-    if array.size <= _SLAB or not isinstance(array, np.ndarray):
+    if array.size <= _SLAB:
         return bool(test(array).all())
     return all(scan(lambda slab: test(slab).all(), _slabs(array), array.size))
-
-
-def _finite(array: Any) -> Any:
-    return (np if isinstance(array, np.ndarray) else jnp).isfinite(array)
 
 
 def _supported(family: Family, rows: Any) -> Any:
@@ -57,7 +54,7 @@ def _parts(model: Regression, size: int) -> Iterator[tuple[slice, Regression]]:
         return
     leaves = [*(leaf for d in model.designs for leaf in d.arrays()), model.rows.y]
     largest = max(np.prod(leaf.shape[1:]) for leaf in leaves if leaf.shape[0] > 1 or leaf is model.rows.y)
-    step = max(1, _SLAB // int(largest)) if isinstance(model.rows.y, np.ndarray | Selection) else size
+    step = max(1, _SLAB // int(largest))
     for first in range(0, size, step):
         span = slice(first, first + step)
         yield span, take(model, span)
@@ -75,10 +72,15 @@ def checked(
 
     Given `wording`, a bad value is an error instead. `finite_designs` vouches for the designs.
     """
+    if remotes(model):
+        try:
+            return _checked_on_devices(Batch(model, size), family, wording)
+        except jax.errors.JAXTypeError:  # a family's `support` may be written in NumPy
+            model = to_host(model)
     rows = model.rows
     spotless = {id(leaf): True for leaf in model.arrays()}
     for leaf in rows.arrays() if finite_designs else model.arrays():
-        spotless[id(leaf)] = leaf.dtype.kind != "f" or _all(_finite, leaf)
+        spotless[id(leaf)] = leaf.dtype.kind != "f" or _all(np.isfinite, leaf)
     for leaf in (rows.weights, rows.columns.get("trials")):
         if leaf is not None:
             spotless[id(leaf)] &= _all(lambda slab: slab > 0, leaf)
@@ -96,9 +98,8 @@ def checked(
         for what, values, bad, fault in _faults(part, family, spotless_designs=_clean(model, spotless)):
             if not bad.any():
                 continue
-            bad = np.asarray(bad)
             if wording is not None:
-                raise _refusal(what, np.asarray(values), bad, fault, span.start, wording())
+                raise _refusal(what, values, bad, fault, span.start, 0, wording())
             if groups:
                 invalid |= groups.any(bad[0])
             else:
@@ -106,9 +107,37 @@ def checked(
     return _without_gaps(model, spotless), invalid if invalid.any() else None
 
 
-def invalid_problems(model: Regression, family: Family) -> Any:
-    """Return which problems hold a bad value, as a JAX array that may be traced."""
-    return reduce(or_, (bad.any(axis=1) for _, _, bad, _ in _faults(model, family, spotless_designs=False)))
+def _checked_on_devices(
+    batch: Batch[Regression], family: Family, wording: Callable[[], Wording] | None
+) -> tuple[Regression, np.ndarray | None]:
+    """Do as `checked` does in one pass. Only a row that is refused comes to the host."""
+    if callable(family.support) and not family.builtin:  # it may read globals, so no program is reused
+        family = replace(family)
+    invalid, gaps = batch.sum(_findings, join=np.maximum, family=family)
+    if wording is not None and invalid.any():
+        problem = batch.select(invalid.argmax(keepdims=True))
+        row = problem.rows(_bad_rows, family=family).argmax(axis=1)
+        for what, values, bad, fault in _faults(to_host(problem.picked(row).objective), family, False):
+            if bad.any():
+                raise _refusal(what, values, bad, fault, int(invalid.argmax()), int(row[0]), wording())
+    return replace(batch.objective, gaps=bool(gaps.any())), invalid if invalid.any() else None
+
+
+def _findings(model: Regression, family: Family) -> tuple[Array, Array]:
+    """Return which problems hold a bad value, and which anything that a row must be left out for."""
+    xp, sound = namespace(model.rows.y), model.rows.complete() | (model.rows.count == 0)
+    for leaf in model.arrays():
+        sound &= xp.isfinite(leaf).all(axis=tuple(range(2, leaf.ndim)))
+    return invalid_problems(model, family), ~sound.all(axis=1)
+
+
+def invalid_problems(model: Regression, family: Family) -> Array:
+    """Return which problems hold a bad value."""
+    return _bad_rows(model, family).any(axis=1)
+
+
+def _bad_rows(model: Regression, family: Family) -> Array:
+    return reduce(or_, (bad for _, _, bad, _ in _faults(model, family, spotless_designs=False)))
 
 
 def _clean(model: Regression, spotless: Mapping[int, bool]) -> bool:
@@ -117,7 +146,7 @@ def _clean(model: Regression, spotless: Mapping[int, bool]) -> bool:
 
 def _faults(model: Regression, family: Family, spotless_designs: bool) -> Iterator[tuple[str, Any, Any, str]]:
     """Yield for each kind of fault the input's name, its values, the rows at fault and what is wrong."""
-    rows, xp = model.rows, model.rows.y.__array_namespace__()
+    rows, xp = model.rows, namespace(model.rows.y)
     used = rows.complete() & (rows.usable if spotless_designs else model.design_rows())
     sizes = {"freq_weights": rows.count, "weights": rows.weights, "trials": rows.columns.get("trials")}
     for name, values in sizes.items():
@@ -137,7 +166,7 @@ def _faults(model: Regression, family: Family, spotless_designs: bool) -> Iterat
 
 
 def _refusal(
-    what: str, values: np.ndarray, bad: np.ndarray, fault: str, first: int, wording: Wording
+    what: str, values: np.ndarray, bad: np.ndarray, fault: str, first: int, first_row: int, wording: Wording
 ) -> ValueError:
     i, row = divmod(int(bad.argmax()), bad.shape[1])
     value, name = values[min(i, len(values) - 1), row], wording.inputs.get(what, what)
@@ -147,13 +176,13 @@ def _refusal(
         column = int(np.isinf(value).argmax())
         value, name = value[column], f"{name} (column {wording.inputs.get(f'{what} {column}', column)!r})"
     problem = wording.problem(first + i) if len(values) > 1 or first else ""
-    return ValueError(f"{name} is {float(value):g} in row {row}{problem}, {fault}.")
+    return ValueError(f"{name} is {float(value):g} in row {first_row + row}{problem}, {fault}.")
 
 
 def _without_gaps(model: Regression, spotless: Mapping[int, bool]) -> Regression:
     """Close the gaps that all problems share. Others are left to each chunk."""
     dirty = [leaf for leaf in jax.tree.leaves(model) if not spotless.get(id(leaf), True)]
-    if not dirty or any(leaf.shape[0] > 1 or not isinstance(leaf, np.ndarray) for leaf in dirty):
+    if not dirty or any(leaf.shape[0] > 1 for leaf in dirty):
         return replace(model, gaps=bool(dirty))
     keep = shared_rows(model)
     model = model.map_numbers(lambda a: a if spotless[id(a)] else np.where(np.isfinite(a), a, 1))

@@ -10,7 +10,10 @@ import jax
 import numpy as np
 
 from jaxlm.inputs.arrays import Shape, as_numbers, flatten
+from jaxlm.numerics.arrays import namespace
 from jaxlm.numerics.layout import in_written_order
+from jaxlm.numerics.lazy import computed
+from jaxlm.runtime.remote import Remote
 from jaxlm.tables import column_labels
 
 
@@ -55,16 +58,10 @@ class Batched:
                 constants[position] = leaf
                 continue
             array = as_numbers(leaf, name)
-            if array.dtype.kind == "f":
-                array = array.astype(np.float64, copy=False)
-            elif array.dtype.kind in "iu":  # narrow integers would wrap around, or give float32
-                array = array.astype(np.int64, copy=False)
-            if axis is None:
-                arrays.append(array[None])
-            elif not -array.ndim <= axis < array.ndim:
+            if axis is not None and not -array.ndim <= axis < array.ndim:
                 raise ValueError(f"{name} has the shape {array.shape}, and so no axis {axis}.")
-            else:
-                arrays.append(array.__array_namespace__().moveaxis(array, axis, 0))
+            arrays.append(_standard(array, axis))
+            if axis is not None:
                 shapes[name] = (len(arrays[-1]),)
         return cls(structure, constants, arrays, shapes)
 
@@ -86,6 +83,22 @@ class Batched:
         count = max(map(len, leaves))
         columns = [leaf.reshape(len(leaf), math.prod(leaf.shape[1:])) for leaf in leaves]
         return np.concatenate([np.broadcast_to(part, (count, part.shape[1])) for part in columns], axis=1)
+
+
+def _standard(array: Any, axis: int | None) -> Any:
+    """Return an array with the problems first, in a wide type: narrow integers would wrap, or give float32."""
+    dtype = {"f": np.float64, "b": np.bool_}.get(array.dtype.kind, np.int64)
+    if isinstance(array, Remote) and len(array.devices) > 1 and (axis != 0 or array.array.dtype != dtype):
+        array = array.fetch()  # only whole problems are known to be independent
+    if axis or getattr(array, "array", array).dtype != dtype:
+        array = computed(_converted, array, axis=axis, dtype=dtype)
+    return array if axis is not None else array.reshape(1, *array.shape)
+
+
+def _converted(array: Any, axis: int | None, dtype: type) -> Any:
+    return (
+        namespace(array).moveaxis(array, axis, 0).astype(dtype, copy=False) if axis else array.astype(dtype)
+    )
 
 
 def _with_arrays(tree: Any) -> Any:

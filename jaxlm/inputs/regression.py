@@ -13,16 +13,19 @@ from jaxlm.designs import Constant, Design
 from jaxlm.families import bind
 from jaxlm.fitting.task import Task
 from jaxlm.fitting.traits import has_linear_score
-from jaxlm.inputs.arrays import Shape, as_rows, batch_shape, devices_for, flatten
+from jaxlm.inputs.arrays import Shape, as_rows, batch_shape, flatten, require_aligned
 from jaxlm.inputs.checks import Wording, checked, shared_rows
 from jaxlm.inputs.constraints import constraints, shapes_of
 from jaxlm.inputs.dependence import dependence_of, read_error_cov, read_labels, whitened
 from jaxlm.inputs.problem import Context, Problem, rules_for
+from jaxlm.numerics.arrays import Array
 from jaxlm.numerics.batches import Selection
 from jaxlm.numerics.conditioning import EPS
 from jaxlm.objectives import Jeffreys, Penalty, Regression, Rows
 from jaxlm.options import Options
 from jaxlm.runtime import Batch, Segments
+from jaxlm.runtime.devices import devices_of
+from jaxlm.runtime.remote import Remote
 from jaxlm.runtime.watch import Watch
 from jaxlm.tables.response import any_present
 
@@ -70,6 +73,7 @@ def read_regression(inputs: Inputs, options: Options) -> Problem:
     inputs, dependence = _with_labels(inputs, options)
     model, names, shape = assemble(inputs, options)
     require_expected(options, model)
+    require_aligned(model)
     size, groups = math.prod(shape), inputs.groups
     error_cov = options.error_cov
     if error_cov is not None:
@@ -80,7 +84,7 @@ def read_regression(inputs: Inputs, options: Options) -> Problem:
     if inputs.invalid is not None and inputs.invalid.any():
         spoilt = np.ones(size, bool) if groups is None else groups.any(inputs.invalid)
         invalid = spoilt if invalid is None else invalid | spoilt
-    batch, whitening = Batch(model, size, groups, devices_for(options.mesh, model.arrays())), None
+    batch, whitening = Batch(model, size, groups, devices_of(options.mesh)), None
     if error_cov is not None:
         batch, whitening = whitened(batch, error_cov)
     design_rows = None
@@ -88,9 +92,8 @@ def read_regression(inputs: Inputs, options: Options) -> Problem:
         rows_differ = model.gaps or model.rows.count.shape[0] > 1
         design_rows = shared_rows(model) if rows_differ else np.asarray(model.rows.usable)
         if model.gaps:
-            y = model.rows.y
-            design_rows = design_rows & any_present(y.array if isinstance(y, Selection) else y)
-    elif invalid is None and not model.guarded().rows.count.any():
+            design_rows = design_rows & _answered(model.rows.y)
+    elif invalid is None and not _has_rows(batch):
         raise ValueError("No row is left to fit: each has a missing value or a weight of 0.")
 
     further = dict(list(options.family.links.items())[1:])
@@ -106,6 +109,26 @@ def read_regression(inputs: Inputs, options: Options) -> Problem:
     )
     context = Context(*dependence, inputs.intercept, inputs.lengths, watch, whitening)
     return Problem(task, tuple(names), options, context, shape)
+
+
+def _answered(y: Any) -> np.ndarray:
+    """Return the rows in which any problem has a response."""
+    if isinstance(y, Remote):
+        return np.asarray(y.computed(_any_present))
+    return any_present(y.array if isinstance(y, Selection) else y)
+
+
+def _any_present(y: Array) -> Array:
+    return (y == y).any(axis=0)
+
+
+def _has_rows(batch: Batch) -> bool:
+    model = batch.objective
+    return bool((batch.sum(_usable_rows) if model.gaps else model.rows.count).any())
+
+
+def _usable_rows(model: Regression) -> Array:
+    return model.rows.usable.sum(axis=1)
 
 
 def _watched(model: Regression, error_cov: Any, own_designs: bool) -> tuple[Regression, Watch]:
@@ -150,9 +173,10 @@ def assemble(
         raise ValueError(f"Two coefficients have the name {max(names, key=names.count)!r}.")
 
     numbers = dict(inputs.numbers)
+    ones = np.ones(n, np.int8 if isinstance(inputs.y, Remote) else dtype)  # they must be sent to it
     if "trials" in family.columns:
-        numbers.setdefault("trials", np.ones(n, dtype))
-    count = numbers.pop("freq_weights", np.ones(n, dtype))
+        numbers.setdefault("trials", ones)
+    count = numbers.pop("freq_weights", ones)
     offsets = [one.offset for one in predictors]
     if "offset" in numbers:
         offsets[0] = numbers.pop("offset") if offsets[0] is None else numbers.pop("offset") + offsets[0]

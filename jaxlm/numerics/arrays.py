@@ -21,8 +21,14 @@ def namespace(*arrays: object) -> ModuleType:
 
 
 def unfused(array: Array) -> Array:
-    """Return `array`, and keep XLA from folding a transpose into its product, which is much slower."""
+    """Return `array` as a value of its own, which XLA merges neither with its source nor with a twin."""
     return array if isinstance(array, np.ndarray) else jax.lax.optimization_barrier(array)
+
+
+def finite(array: Array) -> Array:
+    """Return `array` with 1 in place of whatever is missing or infinite."""
+    xp = namespace(array)
+    return xp.where(xp.isfinite(array), array, 1)
 
 
 def repeat_while(unfinished: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree) -> Tree:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxlm.numerics.arrays import Array, Tree, namespace
+from jaxlm.numerics.lazy import Lazy, Pieces, computed
 
 Batched = TypeVar("Batched", bound=Array)
 Index = np.ndarray | slice | list[int]
@@ -32,10 +33,12 @@ class Selection:
         return self.array[(self.index[problems], *rest)]
 
 
-def select(leaf: Array | Selection, index: np.ndarray) -> Array | Selection:
+def select(leaf: Any, index: np.ndarray) -> Any:
     """Return some problems of one array, as `take` does, but without a copy."""
     if leaf.shape[0] == 1:
         return leaf
+    if isinstance(leaf, Lazy):
+        return leaf.select(index)
     if len(index) == 1:
         return leaf[int(index[0]) : int(index[0]) + 1]
     return Selection(leaf.array, leaf.index[index]) if isinstance(leaf, Selection) else Selection(leaf, index)
@@ -49,7 +52,9 @@ def take(tree: Tree, index: Index) -> Tree:
 def put(tree: Tree, index: Index, part: Tree, size: int) -> Tree:
     """Return a copy of `tree` with `part` in place of some of its `size` problems."""
 
-    def replaced(leaf: np.ndarray, new: np.ndarray) -> np.ndarray:
+    def replaced(leaf: np.ndarray | Pieces, new: np.ndarray) -> np.ndarray | Pieces:
+        if isinstance(leaf, Pieces):
+            return leaf.replaced(np.arange(size)[index], new)
         whole = np.array(np.broadcast_to(leaf, (size, *leaf.shape[1:])), order="C")
         whole[index] = new
         return whole
@@ -68,13 +73,15 @@ def repeated_for(leaf: Batched, size: int) -> Batched:
 
 
 def as_slice(index: np.ndarray) -> np.ndarray | slice:
-    """Return an increasing index as a slice if it is one, since a view is cheaper than a gather."""
+    """Return an index as a slice if it is one, since a view is cheaper than a gather."""
     consecutive = len(index) and index[-1] - index[0] + 1 == len(index)
+    consecutive = consecutive and (len(index) < 3 or (index[1:] > index[:-1]).all())
     return slice(int(index[0]), int(index[-1]) + 1) if consecutive else index
 
 
 def to_host(tree: Tree) -> Tree:
-    return jax.tree.map(np.asarray, tree)
+    """Return a tree with its lazy arrays fetched."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, Lazy) else leaf, tree)
 
 
 def apply(matrix: Any, vector: Any) -> Any:
@@ -85,4 +92,4 @@ def apply(matrix: Any, vector: Any) -> Any:
 
 
 def diagonals(matrix: Any) -> Any:
-    return matrix.diagonal(0, -2, -1)
+    return np.asarray(computed(diagonals, matrix)) if isinstance(matrix, Lazy) else matrix.diagonal(0, -2, -1)

@@ -1,7 +1,8 @@
 """Algebra for batches of positive-definite matrices. Any other matrix gives NaN, and stops no neighbour.
 
 Matrices are `(p, p, problems)` and vectors `(p, problems)`. Library routines take one matrix at a time, so
-small ones are eliminated by arithmetic on the whole batch, which runs along memory.
+small ones are eliminated by arithmetic on the whole batch, which runs along memory. A matrix may also be the
+triangle that `compact` makes of it.
 """
 
 from collections.abc import Callable
@@ -12,22 +13,41 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlm.numerics import triangles
 from jaxlm.numerics.arrays import Array, namespace
+from jaxlm.numerics.platforms import for_accelerator, for_its_device
 
 _WIDEST_ELIMINATED = 24  # columns; the work grows as their cube
-_WIDEST_UNROLLED = 12
 _FEWEST_ELIMINATED = 8  # problems, on the host
 _LEAST_ROOT = 2**-25  # of a pivot beside a diagonal of 1; below it, one is only rounding
 
 
+def compact(matrix: Array) -> Array:
+    """Return a symmetric matrix in the form that its device is quickest with."""
+    is_small = matrix.ndim == 3 and len(matrix) <= triangles.WIDEST
+    return triangles.pack(matrix) if is_small and namespace(matrix) is jnp and for_accelerator() else matrix
+
+
 def diagonal(matrix: Array) -> Array:
+    if matrix.ndim == 2:
+        return matrix[: triangles.width_of(matrix)]
     if isinstance(matrix, np.ndarray):
         return matrix.diagonal().T
     return matrix.reshape(-1, matrix.shape[-1])[:: len(matrix) + 1]  # a slice fuses, where `diag` gathers
 
 
 def identity_like(matrix: Array) -> Array:
+    if matrix.ndim == 2:
+        return np.equal(*triangles.places(triangles.width_of(matrix))).astype(matrix.dtype)[:, None]
     return np.eye(len(matrix), dtype=matrix.dtype)[..., None]
+
+
+def outer_like(matrix: Array, vector: Array) -> Array:
+    """Return vector · vectorᵀ in the form that `matrix` has."""
+    if matrix.ndim == 2:
+        rows, columns = triangles.places(len(vector))
+        return vector[rows] * vector[columns]
+    return vector[:, None] * vector[None, :]
 
 
 def dot(left: Array, right: Array) -> Array:
@@ -41,9 +61,10 @@ def length(vector: Array) -> Array:
 
 
 def times(symmetric: Array, vector: Array) -> Array:
+    symmetric = triangles.unpack(symmetric) if symmetric.ndim == 2 else symmetric
     if symmetric.shape[-1] == 1:
         return symmetric[..., 0] @ vector
-    if namespace(symmetric, vector) is np or len(symmetric) > _WIDEST_ELIMINATED:
+    if namespace(symmetric, vector) is np or len(symmetric) > _WIDEST_ELIMINATED or for_accelerator():
         return dot(symmetric, vector[:, None])
     return reduce(jnp.add, map(jnp.multiply, symmetric, vector))  # written out, it is ten times as fast
 
@@ -55,7 +76,7 @@ def restrict(matrix: Array, free: Array | None) -> Array:
     # Whether the problems share the result must follow from shapes alone, so that all chunks agree on it.
     if isinstance(free, np.ndarray) and free.shape[-1] <= matrix.shape[-1] and free.all():
         return matrix
-    return namespace(matrix, free).where(free[:, None] & free[None, :], matrix, identity_like(matrix))
+    return namespace(matrix, free).where(outer_like(matrix, free), matrix, identity_like(matrix))
 
 
 def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
@@ -65,14 +86,16 @@ def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
         return root[..., 0].T @ (root[..., 0] @ right), pivots
     if namespace(matrix, right) is np:
         return (_solve_along_batch if _goes_along_batch(matrix) else _solve_by_library)(matrix, right)
+    if (matrix := compact(matrix)).ndim == 2:
+        return triangles.solve(matrix, right)
     if _is_small(matrix):
-        inverted, pivots = _invert_traced(matrix)
+        inverted, pivots = _by_rows(matrix)
         return times(inverted, right), pivots
     return _one_by_one(_solve_one, matrix, right)
 
 
 def inverse(matrix: Array, free: Array | None = None) -> Array:
-    """Return the inverse of the `free` block, with zeros around it."""
+    """Return the inverse of the `free` block as a square, with zeros around it."""
     xp, block = namespace(matrix, free), restrict(matrix, free)
     inverted = _inverse(block) if xp is jnp else _squared(inverse_root(block)[0])
     if free is None or block is matrix:
@@ -187,17 +210,13 @@ def _root_by_library(matrix: Array) -> tuple[np.ndarray, np.ndarray]:
 # Traced.
 
 
-def _checked(inverted: Array, pivots: Array) -> Array:
-    return jnp.where((pivots > 0).all(axis=0), inverted, np.nan)
-
-
 def _is_small(matrix: Array) -> bool:
-    return len(matrix) <= (_WIDEST_ELIMINATED if jax.default_backend() == "cpu" else _WIDEST_UNROLLED)
+    return len(matrix) <= _WIDEST_ELIMINATED and not for_accelerator()
 
 
 @jax.custom_jvp
 def _inverse(matrix: Array) -> Array:
-    return _checked(*(_invert_traced(matrix) if _is_small(matrix) else _one_by_one(_invert_one, matrix)))
+    return for_its_device(_checked_inverse, matrix)
 
 
 @_inverse.defjvp
@@ -206,13 +225,17 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return inverted, -product(product(inverted, tangents[0]), inverted)
 
 
-def _invert_traced(matrix: Array) -> tuple[Array, Array]:
-    """Return the inverse and the pivots, by Gauss-Jordan elimination."""
-    return _by_rows(matrix) if jax.default_backend() == "cpu" else _by_entries(matrix)
+def _checked_inverse(matrix: Array) -> Array:
+    if (matrix := compact(matrix)).ndim == 2:
+        inverted, pivots = triangles.inverse(matrix)
+        inverted = triangles.unpack(inverted)
+    else:
+        inverted, pivots = _by_rows(matrix) if _is_small(matrix) else _one_by_one(_invert_one, matrix)
+    return jnp.where((pivots > 0).all(axis=0), inverted, np.nan)
 
 
 def _by_rows(matrix: Array) -> tuple[Array, Array]:
-    """Eliminate in a loop, since a CPU compiles each step that is written out by itself."""
+    """Return the inverse and the pivots, by a loop: a CPU would compile each written-out step by itself."""
     place = jnp.arange(len(matrix))[:, None]
     entry = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
@@ -228,18 +251,6 @@ def _by_rows(matrix: Array) -> tuple[Array, Array]:
     return -swept, pivots
 
 
-def _by_entries(matrix: Array) -> tuple[Array, Array]:
-    """Eliminate in scalar code, which a GPU fuses into one kernel and keeps in registers."""
-    span, pivots = range(len(matrix)), []
-    lower = {(i, j): matrix[i, j] for i in span for j in range(i + 1)}
-    for k in span:
-        pivots.append(lower[k, k])
-        row = [-1 if j == k else lower[max(j, k), min(j, k)] for j in span]
-        scaled = [entry * (1 / pivots[k]) for entry in row]
-        lower = {(i, j): (0 if k in (i, j) else a) - row[i] * scaled[j] for (i, j), a in lower.items()}
-    return -jnp.array([[lower[max(i, j), min(i, j)] for j in span] for i in span]), jnp.stack(pivots)
-
-
 def _one_by_one(routine: Callable[..., tuple[Array, Array]], *operands: Array) -> Any:
     """Map a library routine over the batch.
 
@@ -247,7 +258,7 @@ def _one_by_one(routine: Callable[..., tuple[Array, Array]], *operands: Array) -
     by side. So there the problems take turns.
     """
     count = max(a.shape[-1] for a in operands)
-    routine = jax.custom_batching.sequential_vmap(routine) if jax.default_backend() == "cpu" else routine
+    routine = routine if for_accelerator() else jax.custom_batching.sequential_vmap(routine)
     return jax.vmap(routine, -1, -1)(*(jnp.broadcast_to(a, (*a.shape[:-1], count)) for a in operands))
 
 

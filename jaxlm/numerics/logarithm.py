@@ -13,6 +13,8 @@ from jax import Array
 from jax.extend.core import Var
 from jax.lax import bitcast_convert_type
 
+from jaxlm.numerics.platforms import for_accelerator
+
 _ROOT_HALF = 0x3FE6A09E667F3BCD  # the bits of √½
 
 
@@ -41,7 +43,7 @@ def replacement(primitive: str, results: Sequence[Var]) -> Callable[[Array], Arr
     """Return a faster function in place of a primitive, if it is a logarithm that is slow here."""
     if primitive not in ("log", "log1p") or results[0].aval.dtype != jnp.float64:
         return None
-    if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 12):
+    if for_accelerator() or jax.__version_info__ >= (0, 12):
         return None
     return lambda x: _series(x, x - 1) if primitive == "log" else _series(1 + x, x)
 

@@ -135,8 +135,20 @@ class Objective(ABC):
         """Return the same objective, prepared for many problems at once."""
         return self
 
+    def fused(self, is_batch: bool) -> Self:
+        """Return the same objective, prepared for an accelerator."""
+        return self
+
     def guarded(self) -> Self:
         """Return the same objective, safe to evaluate whatever is missing."""
+        return self.without_incomplete_designs().masked()
+
+    def without_incomplete_designs(self) -> Self:
+        """Take the first step of `guarded`, which needs a pass over the designs."""
+        return self
+
+    def masked(self) -> Self:
+        """Take its second step, which treats each number by itself."""
         return self
 
     def keeping(self, rows: np.ndarray) -> Self:

@@ -15,8 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.designs import Design, Linear, cross
+from jaxlm.designs.fused import fused
 from jaxlm.families.likelihood import Likelihood, Values
-from jaxlm.numerics.arrays import Array, blocked, concatenated, namespace
+from jaxlm.numerics.arrays import Array, blocked, concatenated, finite, namespace, unfused
 from jaxlm.numerics.conditioning import changes_only
 from jaxlm.numerics.derivatives import Curvatures, derivatives
 from jaxlm.numerics.mapping import over_rows
@@ -120,6 +121,9 @@ class Regression(Objective):
         """The `information`, which is the costly part, may be left out."""
         rows, etas, tangents = self.rows, self.predictors(coef), self.tangents(coef)
         value, slopes, curvatures = self.row_terms(etas)
+        if len(etas) == 1 and self.designs[0].is_cheap:  # XLA would store an η that has several uses
+            slopes = self.row_terms(self.predictors(again := unfused(coef.T).T))[1]
+            curvatures = self.row_terms(self.predictors(unfused(again.T).T))[2]
         slopes = [rows.counted(slope) for slope in slopes]
         score = concatenated([design.score(s) for design, s in zip(tangents, slopes, strict=True)])
         matrix: Array = np.zeros(1, coef.dtype)
@@ -192,14 +196,19 @@ class Regression(Objective):
             return self  # one information matrix serves all
         return replace(self, designs=tuple(design.for_batch() for design in self.designs))
 
-    def guarded(self) -> Self:
+    def fused(self, is_batch: bool) -> Self:
+        return replace(self, designs=tuple(fused(design, is_batch) for design in self.designs))
+
+    def without_incomplete_designs(self) -> Self:
+        return self.keeping(self.design_rows()) if self.gaps else self
+
+    def masked(self) -> Self:
         if not self.gaps:
             return self
-        xp = namespace(*self.arrays())
-        keep = self.rows.complete() & self.design_rows()
         # Each array is cleaned by itself, so that one which a batch shares stays shared.
-        clean = self.map_numbers(lambda leaf: xp.where(xp.isfinite(leaf), leaf, 1))
-        return replace(clean, rows=clean.rows._replace(count=xp.where(keep, self.rows.count, 0)), gaps=False)
+        designs, rows = tuple(design.cleaned() for design in self.designs), self.rows.map(finite)
+        clean = replace(self, designs=designs, rows=rows._replace(count=self.rows.count), gaps=False)
+        return clean.keeping(self.rows.complete())
 
     def design_rows(self) -> Any:
         """Return which rows the designs are complete in."""
@@ -209,7 +218,8 @@ class Regression(Objective):
         return keep
 
     def keeping(self, rows: np.ndarray) -> Self:
-        return replace(self, rows=self.rows._replace(count=self.rows.count * rows))
+        count = self.rows.count
+        return replace(self, rows=self.rows._replace(count=namespace(count, rows).where(rows, count, 0)))
 
     def arrays(self) -> list[Any]:
         return [leaf for design in self.designs for leaf in design.arrays()] + self.rows.arrays()

@@ -14,8 +14,7 @@ import numpy as np
 from jaxlm.families import Family, bind, find_family
 from jaxlm.numerics.programs import Program
 from jaxlm.results.base import Base
-from jaxlm.runtime import precise
-from jaxlm.runtime.devices import default_device
+from jaxlm.runtime import Batch, precise
 
 _JITTED: Any = type(jax.jit(abs))
 
@@ -90,8 +89,8 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, _JITTED) and hasattr(value, "__wrapped__"):
             make, arguments, state, *_ = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
             return make, arguments, (state, value.__wrapped__), None, None, _rewrap
-        if isinstance(value, jax.Device):  # the other process may not have this one
-            return default_device, ()
+        if type(value) is Batch:  # the other process may not have its devices
+            return Batch, (value.objective, value.size, value.groups)
         if isinstance(value, jax.sharding.Mesh):
             return type(None), ()
         return super().reducer_override(value)

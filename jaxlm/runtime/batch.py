@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import cycle, pairwise, starmap
+from itertools import pairwise, starmap
 from typing import Any, Generic, Self, TypeVar
 
 import jax
@@ -11,15 +11,18 @@ import numpy as np
 
 from jaxlm.numerics.arrays import Tree
 from jaxlm.numerics.batches import Selection, as_slice, select, take, to_host
+from jaxlm.numerics.lazy import Pieces
 from jaxlm.objectives import Objective
 from jaxlm.runtime import sizes
-from jaxlm.runtime.chunks import Chunk, Compiles, Tiles
+from jaxlm.runtime.chunks import Chunk, Tiles
 from jaxlm.runtime.compiler import Call
-from jaxlm.runtime.devices import default_device
+from jaxlm.runtime.devices import Devices, are_local, deal
 from jaxlm.runtime.groups import Segments
+from jaxlm.runtime.placement import Placement
 from jaxlm.runtime.progress import tracked
+from jaxlm.runtime.remote import Remote, Stripes, remotes
 from jaxlm.runtime.sizes import Tiling
-from jaxlm.runtime.threads import cores, in_parallel
+from jaxlm.runtime.threads import cores
 
 Model = TypeVar("Model", bound=Objective, covariant=True)
 
@@ -35,7 +38,7 @@ class Batch(Generic[Model]):
     objective: Model
     size: int
     groups: Segments | None = None  # if so, the objective holds one table, and each problem some of its rows
-    devices: tuple[jax.Device, ...] = ()  # which take the chunks or blocks in turn; none for the default
+    devices: Devices = ()  # of a mesh, among which data on the host is shared out
     share: float = 1.0  # of the whole job, if this is a block of a stream
 
     is_dear = False  # whether a pass over the rows costs much more than what is computed in it
@@ -48,14 +51,28 @@ class Batch(Generic[Model]):
     @property
     def is_tall(self) -> bool:
         """Whether each problem is read in blocks of rows."""
-        return not self.groups and self._tiling.length < self.length
+        is_shared_out = self._placement.by_rows and sizes.splits_rows(self.objective)
+        return is_shared_out or (not self.groups and self._tiling.length < self.length)
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether no one process holds all the rows of a problem."""
+        return self._placement.by_rows and not are_local(self._placement.devices)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether this process can read it without any other."""
+        return all(are_local(leaf.devices) for leaf in remotes(self.objective))
 
     @property
     def compiles_loops(self) -> bool:
         """Whether it repays compiling a whole loop, which then needs the host only at its end."""
-        if self.groups or self.is_tall or not self._compiles.repeated:
+        placement = self._placement
+        if self.groups or self.is_tall or not placement.compiles or placement.by_rows:
             return False
-        return not self._on_cpu or self.size * min(cores(), 8) >= sizes.LOOPED
+        if placement.is_accelerated or placement.ways > 1:
+            return self.size > sizes.FEW or placement.ways > 1
+        return self.size * min(cores(), 8) >= sizes.LOOPED
 
     def select(self, index: np.ndarray) -> "Batch[Model]":
         """Return these problems, in this order and with any repeats, without copying their data."""
@@ -74,12 +91,21 @@ class Batch(Generic[Model]):
 
     def sample(self) -> "Batch[Model]":
         """Return the same problems with only a sample of their rows."""
-        rows = sizes.sample_of(self.objective)
+        if not self.is_scattered:
+            return self.picked(sizes.sample_of(self.objective))
+        return self.picked(
+            sizes.sample_rows(self.length, sizes.stream_sample_size(self.objective, self.length, False))
+        )
 
-        def sampled(leaf: Any) -> Any:
-            return replace(leaf, array=leaf.array[:, rows]) if isinstance(leaf, Selection) else leaf[:, rows]
+    def picked(self, rows: np.ndarray) -> "Batch[Model]":
+        """Return the same problems with only these rows."""
 
-        return self.changed(lambda model: model.map_rows(sampled))
+        def of_leaf(leaf: Any) -> Any:
+            if isinstance(leaf, Selection):
+                return replace(leaf, array=leaf.array[:, rows])
+            return leaf.sampled(rows) if isinstance(leaf, Remote) else leaf[:, rows]
+
+        return Batch(self.objective.map_rows(of_leaf), self.size, devices=self.devices)
 
     # Running functions.
 
@@ -91,13 +117,34 @@ class Batch(Generic[Model]):
         self, function: Callable[..., Any], *arguments: Any, compiled: bool = False, **options: Any
     ) -> Any:
         """Return for each problem a result that needs all its rows at once. If `compiled`, it needs JAX."""
-        compiles = Compiles(True, True) if compiled else self._compiles
+        placement = (
+            self._placement._replace(compiles_once=True, compiles=True) if compiled else self._placement
+        )
         chunks = [
             chunk
             for index, length in self._by_length()
-            for chunk in self._chunks(index, self._tiled(length), compiles)
+            for chunk in self._chunks(index, self._tiled(length, len(index)), placement)
         ]
         return self._gathered(chunks, function, arguments, options)
+
+    def loop(self, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> tuple[Any, Any]:
+        """Compile a function of a `Whole`, which returns results and an array that is fetched only if read."""
+        call, chunks, devices = (
+            Call(function, tuple(static.items()), loops=True),
+            self.chunks(),
+            self._placement.devices,
+        )
+        kept = {}
+
+        def of_chunk(chunk: Chunk) -> Any:
+            results, array, slots = chunk.run(call, *chunk.parts, take(arguments, as_slice(chunk.index)))
+            own = Remote.of(array).select(np.arange(len(array))[slots])
+            kept[chunk] = own if self._placement.is_accelerated and are_local(devices) else own.fetch()
+            return results
+
+        results = self._joined(chunks, self.each(of_chunk, chunks))
+        pieces = Pieces(self.size, [(chunk.index, kept[chunk]) for chunk in chunks])
+        return results, pieces if isinstance(kept[chunks[0]], Remote) else pieces.fetch()
 
     def rows(self, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
         """Return a float for each row: `(size, n)`. Under `groups`, `(1, n)` in the table's order."""
@@ -109,7 +156,7 @@ class Batch(Generic[Model]):
             return chunk.run(call, replace(part, copies={}), take(arguments, part.problems))
 
         shape = (1 if self.groups else self.size, self.length)
-        for (_, part), values in zip(turns, in_parallel(of_turn, turns), strict=True):
+        for (_, part), values in zip(turns, self._placement.map(of_turn, turns), strict=True):
             if out is None:
                 out = jax.tree.map(lambda _: np.full(shape, np.nan), values)
             jax.tree.map(part.paste, values, out)
@@ -123,7 +170,7 @@ class Batch(Generic[Model]):
             chunk.forget()
             return result
 
-        return tracked(in_parallel(run, chunks, len(self.devices)), len(chunks), "chunks")
+        return tracked(self._placement.map(run, chunks), len(chunks), "chunks")
 
     def on_host(self, entries: int) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield runs of problems with their objective in NumPy. A run's designs have about `entries`."""
@@ -139,8 +186,11 @@ class Batch(Generic[Model]):
         def of_chunk(chunk: Chunk) -> Any:
             return chunk.total(function, *take(arguments, as_slice(chunk.index)), **options)
 
+        return self._joined(chunks, self.each(of_chunk, chunks))
+
+    def _joined(self, chunks: list[Chunk], parts: Iterable[Tree]) -> Any:
         out = None
-        for chunk, results in zip(chunks, self.each(of_chunk, chunks), strict=True):
+        for chunk, results in zip(chunks, parts, strict=True):
             if out is None:
                 out = jax.tree.map(lambda leaf: np.empty((self.size, *leaf.shape[1:]), leaf.dtype), results)
             for whole, leaf in zip(jax.tree.leaves(out), jax.tree.leaves(results), strict=True):
@@ -151,7 +201,7 @@ class Batch(Generic[Model]):
 
     def chunks(self, index: np.ndarray | None = None) -> list[Chunk]:
         """Return all problems, or those in an increasing `index`, in chunks whose rows may be cut apart."""
-        return self._chunks(np.arange(self.size) if index is None else index, self._tiling, self._compiles)
+        return self._chunks(np.arange(self.size) if index is None else index, self._tiling, self._placement)
 
     def _by_length(self) -> list[tuple[np.ndarray, int]]:
         if not self.groups or not self.size:
@@ -159,22 +209,33 @@ class Batch(Generic[Model]):
         lengths = self.groups.whole_lengths()
         return [(np.flatnonzero(lengths == length), int(length)) for length in np.unique(lengths)]
 
-    def _chunks(self, index: np.ndarray, tiling: Tiling, compiles: Compiles) -> list[Chunk]:
+    def _chunks(self, index: np.ndarray, tiling: Tiling, placement: Placement) -> list[Chunk]:
+        lanes = tiling.lanes * placement.ways
+        return [
+            Chunk(some, self.objective, self._parts(some, tiling.length, lanes), tiling, placement)
+            for some in self._shares(index, tiling)
+        ]
+
+    def _shares(self, index: np.ndarray, tiling: Tiling) -> list[np.ndarray]:
+        """Return the problems of each chunk."""
+        placement = self._placement
+        if placement.lead is not None and placement.ways > 1:  # each device takes the next of its own
+            room = len(index) + tiling.lanes
+            turns = deal(placement.homes(index), placement.ways, room)[0] % room // tiling.lanes
+            order = np.argsort(turns, kind="stable")
+            return np.split(index[order], np.flatnonzero(np.diff(turns[order])) + 1)
         tiles = self.groups.tile_counts(index, tiling.length) if self.groups else np.ones(len(index), int)
         is_long = tiles.sum() * tiling.length * self.objective.work > sizes.THREADED * self.length
-        ways = len(self.devices) if len(self.devices) > 1 else cores() if is_long and self._on_cpu else 1
-        chunks = [
-            Chunk(some, self.objective, self._parts(some, tiling.length, tiling.lanes), tiling, compiles)
-            for some in (index[span] for span in sizes.shares(tiles, tiling.lanes, ways))
-        ]
-        devices = cycle(self.devices or [None if self._on_cpu else self._device])
-        for part in (part for chunk in chunks for part in chunk.parts):
-            part.device = next(devices)
-        return chunks
+        threads = cores() if is_long and not placement.devices else 1
+        return [index[span] for span in sizes.shares(tiles, tiling.lanes * placement.ways, threads)]
 
     def _parts(self, index: np.ndarray, length: int, lanes: int) -> list[Tiles]:
         if not self.groups:
-            blocks = starmap(slice, pairwise([*range(0, self.length, length), self.length]))
+            blocks: Iterable[slice | Stripes] = starmap(
+                slice, pairwise([*range(0, self.length, length), self.length])
+            )
+            if self._placement.lead is not None and length < self.length:
+                blocks = Stripes.covering(self.length, length, self._row_ways)
             return [Tiles(index, np.arange(len(index)), rows) for rows in blocks]
         owners, firsts = self.groups.tiles(index, length)
         spans = (slice(first, first + lanes) for first in range(0, max(len(owners), 1), max(lanes, 1)))
@@ -185,40 +246,37 @@ class Batch(Generic[Model]):
 
     @cached_property
     def _tiling(self) -> Tiling:
-        model, table = self.objective, self._sizes
+        model, table = self.objective, self._placement.table
         if self.groups:
             return self._tiled(sizes.group_rows(model, self.groups.sizes.sum() / max(self.size, 1), table))
         if self.share < 1:  # so that all blocks of a stream share a program
             return self._tiled(sizes.stream_rows(model, table))
-        return self._tiled(sizes.tile_rows(model, len(self.devices) // max(self.size, 1), table))
+        return self._tiled(sizes.tile_rows(model, self._row_ways, table))
 
-    def _tiled(self, length: int) -> Tiling:
-        return sizes.tiling(self.objective, self.size, length, bool(self.groups), self._sizes)
+    def _tiled(self, length: int, whole_groups: int = 0) -> Tiling:
+        model, placement, grouped = self.objective, self._placement, bool(self.groups)
+        if not placement.devices:
+            return sizes.tiling(model, self.size, length, grouped, placement.table)
+        tiles, lead = whole_groups or self.size, placement.lead
+        if self.groups and not whole_groups:
+            tiles = self.groups.tile_counts(np.arange(self.size), length).sum()
+        if lead is not None and placement.ways > 1:
+            tiles = np.bincount(lead.homes).max() * placement.ways
+        if lead is None and not grouped and self.size <= sizes.FEW and model.is_linear:
+            length = self._row_ways * sizes.bucket(-(-length // self._row_ways), 8)
+        length, exact = (
+            length + -length % self._row_ways,
+            lead is not None and lead.index is None and len(lead) > 1,
+        )
+        return sizes.device_tiling(
+            model, -(-int(tiles) // placement.ways), length, grouped, exact, placement.table
+        )
 
-    # Where it runs.
+    @property
+    def _row_ways(self) -> int:
+        return len(self._placement.devices) if self._placement.by_rows else 1
 
     @cached_property
-    def _compiles(self) -> Compiles:
-        leaves = jax.tree_util.tree_leaves(self.objective)
-        if not all(isinstance(a.array if isinstance(a, Selection) else a, np.ndarray) for a in leaves):
-            return Compiles(True, True)
+    def _placement(self) -> Placement:
         problems = (self.groups.sizes.sum() / self.length if self.groups else self.size) / self.share
-        is_spread = len(self.devices) > 1
-        if problems * self.objective.work < sizes.COMPILED_WORK and not is_spread:
-            return Compiles(False, False)  # no device need even be started
-        if self._device.platform != "cpu":
-            return Compiles(True, True)
-        repays = partial(sizes.repays_compiling, self.objective, problems, bool(self.groups))
-        return Compiles(repays(repeated=False), is_spread or repays(repeated=True))
-
-    @property
-    def _device(self) -> jax.Device:
-        return self.devices[0] if self.devices else default_device()
-
-    @property
-    def _on_cpu(self) -> bool:
-        return not self._compiles.repeated or self._device.platform == "cpu"
-
-    @property
-    def _sizes(self) -> sizes.Sizes:
-        return sizes.CPU if self._on_cpu else sizes.of_accelerator(self._device)
+        return Placement.of(self.objective, self.size, problems, bool(self.groups), self.devices)

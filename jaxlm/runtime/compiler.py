@@ -3,6 +3,7 @@
 import itertools
 import math
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -10,13 +11,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec as P
 
 from jaxlm.numerics.arrays import Array, Tree, unfused
+from jaxlm.numerics.batches import as_slice
 from jaxlm.numerics.mapping import over_problems
+from jaxlm.numerics.platforms import tracing_for
 from jaxlm.numerics.steps import NeedsCompiling
+from jaxlm.objectives import Objective
 from jaxlm.runtime import sizes
-from jaxlm.runtime.devices import default_device
+from jaxlm.runtime.devices import AXIS, Devices, are_local, deal, host_device, in_turn, sent, sharding
 from jaxlm.runtime.threads import refuse_if_forked
+from jaxlm.runtime.whole import Whole
 
 # Each holds up to a few hundred of the 65,530 memory mappings that Linux allows a process.
 _MOST_PROGRAMS = 48
@@ -39,42 +45,114 @@ class Call(NamedTuple):
 
     function: Callable[..., Any]
     static: tuple[tuple[str, Hashable], ...] = ()
+    # If so, it takes a `Whole` of all its problems, and returns results and an array that stays on the device.
+    loops: bool = False
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments, **dict(self.static))
 
 
-def run(
-    call: Call, data: Tree, arguments: tuple, tiles: np.ndarray, lanes: int, piece: int, device: Any
-) -> Any:
+class Opened(ABC):
+    """A pytree that stands for an array, which a program makes of it."""
+
+    @abstractmethod
+    def opened(self) -> jax.Array: ...
+
+
+class Layout(NamedTuple):
+    """How a program goes through its tiles."""
+
+    lanes: int  # the tiles on each device that shares them out
+    piece: int  # how many of them it works on at once
+    devices: Devices = ()  # none for the host's CPU
+    by_rows: bool = False  # whether they share out each tile's rows instead
+
+    @property
+    def ways(self) -> int:
+        return 1 if self.by_rows else max(len(self.devices), 1)
+
+
+def run(call: Call, data: Tree, arguments: tuple, tiles: np.ndarray, layout: Layout) -> Any:
     """Return `call(data, *arguments)` for these `tiles` of the data, as NumPy arrays.
 
-    The data has `lanes` tiles, and the arguments an entry for each of `tiles`. The program works on a `piece`
-    of the tiles at a time, and only on as many as are given, so that one program serves any number of them.
+    The arguments have an entry for each of `tiles`. The program works on only as many pieces as are given, so
+    one program serves any number of them.
     """
     refuse_if_forked()
-    count, pieces, device = len(tiles), -(-len(tiles) // piece), device or default_device()
-    filled = np.minimum(np.arange(pieces * piece), count - 1)
+    lay_out = _on_devices if layout.devices else _on_host
+    slots, in_lanes, given, counts = lay_out(tiles, layout)
+
+    def argument(leaf: np.ndarray) -> Array:
+        is_kept_shared = len(leaf) == 1 and (layout.devices or leaf.size * layout.lanes > _MOST_REPEATED)
+        return given(np.asarray(leaf)) if is_kept_shared else in_lanes(np.asarray(leaf))
+
+    # All lanes of a loop are in use and in order, which saves an accelerator a copy of the data.
+    places = None if call.loops and layout.devices else in_lanes((tiles % layout.lanes).astype(np.int32))
+    leaves, structure = jax.tree_util.tree_flatten((data, jax.tree.map(argument, arguments), places, counts))
+    layout = layout if layout.devices else layout._replace(devices=(host_device(),))
+    with _lookup:
+        program = _program(call, layout, structure, _kinds(leaves))
+    with in_turn(layout.devices):
+        return program(leaves, slots)
+
+
+def _on_host(
+    tiles: np.ndarray, layout: Layout
+) -> tuple[Any, Callable[..., Array], Callable[..., Array], Array]:
+    """Return the tiles' slots, how to pass an entry for each and one for all, and the number of pieces."""
+    pieces = -(-len(tiles) // layout.piece)
+    filled = np.minimum(np.arange(pieces * layout.piece), len(tiles) - 1)
 
     def in_lanes(leaf: np.ndarray) -> Array:
         whole_pieces = leaf if len(leaf) == len(filled) else leaf[filled % len(leaf)]
-        return padded(whole_pieces, (lanes, *leaf.shape[1:]))
+        return padded(whole_pieces, (layout.lanes, *leaf.shape[1:]))
 
-    def argument(leaf: np.ndarray) -> Array:
-        return leaf if len(leaf) == 1 and leaf.size * lanes > _MOST_REPEATED else in_lanes(leaf)
+    return slice(len(tiles)), in_lanes, np.asarray, np.array([pieces], np.int32)
 
-    inputs = data, jax.tree.map(argument, arguments), in_lanes(tiles.astype(np.int32)), np.int32(pieces)
-    leaves, structure = jax.tree_util.tree_flatten(inputs)
-    with _lookup:
-        program = _program(call, piece, device, structure, tuple([(a.shape, a.dtype) for a in leaves]))
-    return program(leaves, count)
+
+def _on_devices(
+    tiles: np.ndarray, layout: Layout
+) -> tuple[Any, Callable[..., Array], Callable[..., Array], Array]:
+    """Return the same as `_on_host`. Each device gets the arguments of the tiles that it holds."""
+    homes, given = tiles // layout.lanes, partial(sent, devices=layout.devices)
+    (slots, items), split = (
+        deal(homes, layout.ways, layout.lanes),
+        partial(given, axis=None if layout.by_rows else 0),
+    )
+    pieces = -(-np.bincount(homes, minlength=layout.ways) // layout.piece)
+    return as_slice(slots), lambda leaf: split(leaf[as_slice(items)]), given, split(pieces.astype(np.int32))
 
 
 def traced(call: Call, *arguments: Any) -> Any:
     """Return `call(*arguments)` through `jax.jit`, which may be inside the caller's own trace."""
     refuse_if_forked()
     leaves, structure = jax.tree_util.tree_flatten(arguments)
-    return _program(call, None, None, structure, tuple([(a.shape, a.dtype) for a in leaves]))(*arguments)
+    return _program(call, None, structure, _kinds(leaves))(*arguments)
+
+
+def on_devices(call: Call, devices: Devices, *arguments: Any) -> jax.Array:
+    """Return `call(*arguments)` of arrays on these devices, whole on each of them."""
+    leaves, structure = jax.tree_util.tree_flatten(arguments)
+    with _lookup:
+        program = _program(call, devices, structure, _kinds(leaves))
+    return jax.block_until_ready(program(*arguments))
+
+
+def fetched(array: jax.Array, devices: Devices) -> np.ndarray:
+    """Return an array of these devices on the host, with the parts that other processes hold."""
+    is_here = array.is_fully_replicated or are_local(devices)
+    return np.asarray(array if is_here else on_devices(Call(jnp.asarray), devices, array))
+
+
+def _kinds(leaves: list[Array]) -> tuple:
+    return tuple([(a.shape, a.dtype) for a in leaves])
+
+
+def _opened(tree: Any) -> Any:
+    def is_closed(node: object) -> bool:
+        return isinstance(node, Opened)
+
+    return jax.tree.map(lambda node: node.opened() if is_closed(node) else node, tree, is_leaf=is_closed)
 
 
 def for_each_problem(function: Callable[..., Any], *trees: Any, **static: Hashable) -> Any:
@@ -86,7 +164,7 @@ def for_each_problem(function: Callable[..., Any], *trees: Any, **static: Hashab
         lanes = sizes.bucket(size, 0.25)
         data = jax.tree.map(lambda a: a if len(a) == 1 else padded(a, (lanes, *a.shape[1:])), trees)
         call = Call(_over_problems, (("function", function), *static.items()))
-        return run(call, data, (), np.arange(size), lanes, min(lanes, 256), None)
+        return run(call, data, (), np.arange(size), Layout(lanes, min(lanes, 256)))
 
 
 def for_each_row(function: Callable[..., Any], common: Any, *arguments: Any, **static: Hashable) -> Any:
@@ -106,15 +184,12 @@ def _over_problems(trees: tuple, function: Callable[..., Any], **static: Hashabl
     return over_problems(function, *trees, **static)
 
 
-def padded(leaf: Array, shape: tuple[int, ...], dtype: Any = None) -> Array:
+def padded(leaf: np.ndarray, shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
     """Return `leaf` in an array of this `shape` that a device can read in place.
 
     Added rows, on the second axis, hold zeros. Added problems must never be read.
     """
     dtype = np.dtype(dtype or leaf.dtype)
-    if isinstance(leaf, jax.Array):  # it stays narrow, and the program widens it
-        added = [(0, a - b) for a, b in zip(shape, leaf.shape, strict=True)]
-        return leaf if leaf.shape == shape else jnp.pad(leaf, added)
     fits = leaf.shape == shape and leaf.dtype == dtype and leaf.flags.c_contiguous
     if fits and not leaf.ctypes.data % _ALIGNMENT:
         return leaf
@@ -129,67 +204,99 @@ def padded(leaf: Array, shape: tuple[int, ...], dtype: Any = None) -> Array:
 
 
 @lru_cache(_MOST_PROGRAMS)
-def _program(call: Call, piece: int | None, device: Any, structure: Any, kinds: tuple) -> Callable[..., Any]:
+def _program(call: Call, where: Layout | Devices | None, structure: Any, kinds: tuple) -> Callable[..., Any]:
     """Return a new program. JAX frees it once it has left this cache."""
-    if piece is None:
-        return jax.jit(lambda *arguments: call(*arguments))
-    return _Program(call, piece, device, structure)
+    if isinstance(where, Layout):
+        return _Program(call, where, structure)
+    whole = sharding(where) if where and len(where) > 1 else None
+    return jax.jit(lambda *arguments: call(*_opened(arguments)), out_shardings=whole)
 
 
 class _Program:
     """A function's results for a piece of the tiles at a time, side by side in one array."""
 
-    def __init__(self, call: Call, piece: int, device: Any, structure: Any) -> None:
-        self._call, self._piece, self._device, self._structure = call, piece, device, structure
+    def __init__(self, call: Call, layout: Layout, structure: Any) -> None:
+        self._call, self._layout, self._structure = call, layout, structure
         self._lock = threading.Lock()
         self._compiled: Callable[..., Any] | None = None
         self._results: Any = None  # their shapes for a piece, which tracing shows
 
-    def __call__(self, leaves: list[Array], count: int) -> Any:
-        with self._lock, jax.default_device(self._device):
+    def __call__(self, leaves: list[Array], slots: slice | np.ndarray) -> Any:
+        devices = self._layout.devices
+        with self._lock:
             if self._compiled is None:
-                self._compiled = _compile(jax.jit(self._loop).lower(*leaves), self._device)
-        packed = np.asarray(self._compiled(*leaves))[:, :count]
+                self._compiled = _compile(self.lowered(leaves), devices[0])
+        packed, kept = self._compiled(*leaves)
+        packed = fetched(packed, devices)[:, slots]
         shapes, structure = jax.tree_util.tree_flatten(self._results)
         ends = itertools.pairwise(itertools.accumulate([math.prod(a.shape[1:]) for a in shapes], initial=0))
         results = []
         for like, (first, last) in zip(shapes, ends, strict=True):
-            flat = packed[first:last, : count if len(like) == self._piece else 1]
+            flat = packed[first:last, : None if len(like) == self._layout.piece else 1]
             results.append(flat.reshape(*like.shape[:0:-1], -1).T.astype(like.dtype, copy=False))
-        return jax.tree.unflatten(structure, results)
+        results = jax.tree.unflatten(structure, results)
+        return (results, kept, slots) if self._call.loops else results
 
-    def _loop(self, *leaves: jax.Array) -> jax.Array:
-        data, arguments, tiles, pieces = self._structure.unflatten(leaves)
-        if len(tiles) == 1:
-            return self._packed(data, arguments)
+    def lowered(self, leaves: list[Any]) -> jax.stages.Lowered:
+        """Return the program for these inputs.
+
+        Devices that share out the tiles each run it by themselves. Where they share out the rows, JAX adds up
+        their parts of every sum.
+        """
+        devices, function = self._layout.devices, self._loop
+        results = sharding(devices)
+        if self._layout.ways > 1:
+            given, returned = tuple(leaf.sharding.spec for leaf in leaves), (P(None, AXIS), P(AXIS))
+            mesh, results = sharding(devices).mesh, None
+            function = jax.shard_map(function, mesh=mesh, in_specs=given, out_specs=returned, check_vma=False)
+        with tracing_for(devices[0].platform), jax.default_matmul_precision("highest"):
+            return jax.jit(function, out_shardings=results).lower(*leaves)
+
+    def _loop(self, *leaves: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+        (data, arguments, tiles, pieces), (lanes, piece, *_) = (
+            _opened(self._structure.unflatten(leaves)),
+            self._layout,
+        )
+
+        def gathered(places: jax.Array, leaf: jax.Array) -> jax.Array:
+            if len(leaf) == 1:
+                return leaf
+            return leaf.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+        if piece == lanes:
+            return self._packed(
+                data if tiles is None else jax.tree.map(partial(gathered, tiles), data), arguments
+            )
 
         @jax.jit  # traced once, for its shape and for the loop
-        def of_piece(first: jax.Array) -> jax.Array:
+        def of_piece(first: jax.Array) -> tuple[jax.Array, jax.Array | None]:
             def sliced(leaf: jax.Array) -> jax.Array:
-                return leaf if len(leaf) == 1 else _slice(leaf, first, self._piece)
+                return leaf if len(leaf) == 1 else _slice(leaf, first, piece)
 
-            def gathered(leaf: jax.Array) -> jax.Array:
-                if len(leaf) == 1:
-                    return leaf
-                return leaf.at[sliced(tiles)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            own = jax.tree.map(sliced if tiles is None else partial(gathered, sliced(tiles)), data)
+            return self._packed(own, jax.tree.map(sliced, arguments))
 
-            return self._packed(jax.tree.map(gathered, data), jax.tree.map(sliced, arguments))
+        def filled(i: jax.Array, out: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+            packed, kept = of_piece(i * piece)
+            kept = None if kept is None else _update(out[1], kept, i * piece, axis=0)
+            return _update(out[0], packed, i * piece, axis=1), kept
 
-        def filled(i: jax.Array, out: jax.Array) -> jax.Array:
-            first = i * self._piece
-            return _update(out, of_piece(first), first, axis=1)
+        packed, kept = of_piece.eval_shape(pieces[0])
+        empty = jnp.zeros((len(packed), lanes)), None if kept is None else jnp.zeros((lanes, *kept.shape[1:]))
+        return jax.lax.fori_loop(np.int32(0), pieces[0], filled, empty)
 
-        empty = jnp.zeros((len(of_piece.eval_shape(pieces)), len(tiles)))
-        return jax.lax.fori_loop(np.int32(0), pieces, filled, empty)
-
-    def _packed(self, data: Any, arguments: tuple) -> jax.Array:
+    def _packed(self, data: Any, arguments: tuple) -> tuple[jax.Array, jax.Array | None]:
         """Return the results with the tiles last, which is the layout that Newton's step wants."""
-        if hasattr(data, "map_numbers"):  # numbers on an accelerator may be narrow
-            data = data.map_numbers(lambda leaf: leaf.astype(float))
-        results = self._call(data, *arguments)
+        piece, kept = self._layout.piece, None
+        if not isinstance(data, Objective):
+            results = self._call(data, *arguments)
+        elif self._call.loops:
+            results, kept = self._call(Whole.of(data, piece, np.dtype(float)), *arguments)
+        else:
+            results = Whole.of(data, piece, np.dtype(float)).total(self._call, *arguments)
         self._results = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), results)
         flat = [unfused(a).T.reshape(-1, len(a)).astype(float) for a in jax.tree.leaves(results)]
-        return jnp.concatenate([jnp.broadcast_to(a, (len(a), self._piece)) for a in flat])
+        return jnp.concatenate([jnp.broadcast_to(a, (len(a), piece)) for a in flat]), kept
 
 
 def _compile(lowered: jax.stages.Lowered, device: Any) -> jax.stages.Compiled:

@@ -1,78 +1,84 @@
-"""Devices and processes: those of a mesh, the local parts of an array, and what processes exchange."""
+"""Which devices there are, and how arrays get to them and back."""
 
-import pickle
-from collections.abc import Callable
-from typing import Any, TypeVar
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxlm.runtime.sizes import bucket
+from jaxlm.numerics.platforms import default_device, has_float64
 
-Result = TypeVar("Result")
+Devices = tuple[jax.Device, ...]
+AXIS = "devices"
 
-
-def default_device() -> jax.Device:
-    chosen = jax.default_device.value
-    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
-
-
-def devices_of(mesh: Any) -> tuple[Any, ...]:
-    """Return this process's devices. The mesh's axes do not matter, since no program spans two devices."""
-    return () if mesh is None else tuple(mesh.local_devices)
+_collectives = threading.RLock()
 
 
-def is_spread(array: Any) -> bool:
-    """Tell whether this is a JAX array on several devices."""
-    return hasattr(array, "sharding") and not isinstance(array, jax.core.Tracer) and len(array.devices()) > 1
-
-
-def split_axes(array: jax.Array) -> list[int]:
-    part = array.sharding.shard_shape(array.shape)
-    return [axis for axis, size in enumerate(array.shape) if part[axis] < size]
-
-
-def spans(array: jax.Array, axis: int) -> list[tuple[slice, Any]]:
-    """Return the stretches of `axis` that are this process's to work on, each with its device."""
-    own = [shard for shard in array.addressable_shards if shard.replica_id == 0]
-    return [(slice(*shard.index[axis].indices(array.shape[axis])[:2]), shard.device) for shard in own]
-
-
-def local_part(array: jax.Array, axis: int | None, span: slice, device: Any) -> Any:
-    """Return the `span` of `axis` (None for all), from a local shard that holds it, best on `device`."""
-    if set(split_axes(array)) <= {axis}:
-        for shard in sorted(array.addressable_shards, key=lambda shard: shard.device != device):
-            if axis is None:
-                return jax.device_put(shard.data, device)
-            first, last, _ = shard.index[axis].indices(array.shape[axis])
-            if first <= span.start and span.stop <= last:
-                index = (*[slice(None)] * axis, slice(span.start - first, span.stop - first))
-                return jax.device_put(shard.data[index], device)
-    raise ValueError(
-        f"An array of shape {array.shape} is sharded as {array.sharding}, unlike the others. Shard every "
-        "input along its rows for one fit, or along its first axis for a batch, or replicate it."
-    )
-
-
-def from_all(compute: Callable[[], Result], distributed: bool) -> list[Result]:
-    """Return each process's result, in their order. An error in one is raised in all, so none waits."""
-    if not distributed:
-        return [compute()]
+def host_device() -> jax.Device:
+    """Return the device for a job that stays on the host: a CPU, unless JAX was told to use none."""
+    device = default_device()
     try:
-        message = pickle.dumps((compute(), None))
-    except Exception as error:
-        _exchange(pickle.dumps((None, (isinstance(error, ValueError), str(error)))))
-        raise
-    results, failures = zip(*map(pickle.loads, _exchange(message)), strict=True)
-    for process, failure in enumerate(failures):
-        if failure is not None:
-            raise (ValueError if failure[0] else RuntimeError)(f"Process {process} failed. {failure[1]}")
-    return list(results)
+        return device if device.platform == "cpu" else jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return checked((device,))[0]
 
 
-def _exchange(message: bytes) -> list[bytes]:
-    from jax.experimental.multihost_utils import process_allgather
+def checked(devices: Devices) -> Devices:
+    """Return these devices, or refuse them."""
+    if devices and not has_float64(devices[0].platform):
+        raise ValueError(
+            f"A {devices[0].device_kind} has no true float64, which this fit needs. Leave it out of mesh=, "
+            "and let JAX_PLATFORMS include the CPU. jaxlm.solve can compute in float32."
+        )
+    return devices
 
-    longest = int(process_allgather(np.array([len(message)]), tiled=True).max())
-    padded = np.frombuffer(message.ljust(bucket(max(longest, 1024), 1)), np.uint8)  # pickle ignores a tail
-    return [row.tobytes() for row in process_allgather(padded[None], tiled=True)]
+
+def devices_of(mesh: Mesh | None) -> Devices:
+    """Return this process's devices of a mesh, whose axes do not matter."""
+    return checked(() if mesh is None else tuple(mesh.local_devices))
+
+
+def are_local(devices: Devices) -> bool:
+    """Tell whether this process has them all. Otherwise every process must make the same calls in order."""
+    return all(device.process_index == device.client.process_index() for device in devices)
+
+
+def in_turn(devices: Devices) -> AbstractContextManager[Any]:
+    """Return a scope for a program. Two that span several devices could each wait for the other's."""
+    return _collectives if len(devices) > 1 else nullcontext()
+
+
+@cache
+def sharding(devices: Devices, axis: int | None = None) -> NamedSharding:
+    """Return the sharding that splits one `axis` among these devices, or none."""
+    return NamedSharding(Mesh(devices, AXIS), PartitionSpec(*[] if axis is None else [*[None] * axis, AXIS]))
+
+
+def sent(array: np.ndarray, devices: Devices, axis: int | None = None) -> jax.Array:
+    """Return a host array on these devices. Each process sends to its own."""
+    if len(devices) == 1:
+        return jax.device_put(array, devices[0])
+    return jax.make_array_from_callback(array.shape, sharding(devices, axis), array.__getitem__)
+
+
+def deal(homes: np.ndarray, ways: int, room: int) -> tuple[np.ndarray, np.ndarray]:
+    """Lay out items whose devices are `homes` in `room` slots on each of so many devices.
+
+    Return each item's slot, and each slot's item. Slots that are left over repeat an item.
+    """
+    order, counts = np.argsort(homes, kind="stable"), np.bincount(homes, minlength=ways)
+    firsts, slots = np.cumsum(counts) - counts, np.empty_like(order)
+    slots[order] = np.arange(len(homes)) + (room * np.arange(ways) - firsts).repeat(counts)
+    return slots, order[(firsts[:, None] + np.minimum(np.arange(room), counts[:, None] - 1)).ravel()]
+
+
+def owners_of(array: jax.Array) -> Sequence[jax.Device]:
+    """Return a device for each part of an array's first axis, in order."""
+    owners: dict[int, jax.Device] = {}
+    for device, index in array.sharding.devices_indices_map(array.shape).items():
+        owners.setdefault(index[0].start, device)
+    return [owners[start] for start in sorted(owners)]

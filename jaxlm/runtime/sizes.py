@@ -38,6 +38,7 @@ COMPILED_WORK, COMPILED_ROWS, ALWAYS_COMPILED = 2**22, 2**16, 2**26
 OWN_DESIGNS = 4  # times as much where each problem has its own X, whose products XLA does no faster
 ONE_PASS = 128  # and for a function that runs only once
 LOOPED = 2**21  # problems times cores, from which the host's steps cost more than compiling them would
+SENT = 2**27  # the work from which host data goes to an accelerator: about a second of two cores
 THREADED = 2**20  # the work from which a batch is shared between the cores
 _ROWS_PER_COEFFICIENT = 200  # in a sample; with as many, a step on its curvature gains about a digit
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 2**15, 2**23  # of a stream
@@ -45,10 +46,13 @@ _SAMPLE_ROWS_OF_FILES = 2**18  # from so near a start, three passes usually conv
 
 
 @cache
-def of_accelerator(device: jax.Device) -> Sizes:
-    memory = (device.memory_stats() or {}).get("bytes_limit", 2**33) // 8
-    budget = min(2**27, memory // 48)  # several chunks are under way at once, each with temporaries
-    return CPU._replace(chunk=budget, state=budget // 8, piece=budget // 2, block=budget, kept=memory // 6)
+def of_accelerator(devices: tuple[jax.Device, ...], in_place: bool) -> Sizes:
+    """Return the sizes for each of these devices, for data that is `in_place` there or must be sent."""
+    local = next(device for device in devices if device.process_index == device.client.process_index())
+    memory = (local.memory_stats() or {}).get("bytes_limit", 2**36) // 8
+    most = power_of_two(min(2**28, memory // 24))  # several chunks are under way, each with temporaries
+    chunk = most if in_place else most // 8  # so that the next is sent while this one is computed
+    return CPU._replace(chunk=chunk, state=most // 2, block=chunk, kept=memory // 6)
 
 
 def bucket(size: int, per_doubling: float) -> int:
@@ -82,6 +86,16 @@ def repays_compiling(model: Objective, problems: float, grouped: bool, repeated:
     return problems * model.work >= least * (1 if repeated else ONE_PASS)
 
 
+def repays_sending(model: Objective, problems: float) -> bool:
+    """Tell whether an accelerator makes up for its start, its compilation and the copies."""
+    return problems * (model.work + model.length * model.width**2 // 32) >= SENT
+
+
+def splits_rows(model: Objective) -> bool:
+    """Tell whether a problem is long enough for several devices to share its rows."""
+    return model.is_linear and model.length >= max(2048, 16 * model.width)
+
+
 def block_rows(model: Objective, table: Sizes) -> int:
     """Return how many of a tall problem's rows are worked on at once."""
     return bucket(max(table.block // (2 * row_entries(model)), 8 * model.width), 1)
@@ -93,12 +107,10 @@ def stream_rows(model: Objective, table: Sizes) -> int:
 
 
 def tile_rows(model: Objective, devices: int, table: Sizes) -> int:
-    """Return the rows in a tile of a problem that has so many `devices` to itself."""
+    """Return the rows in a tile of a problem whose rows so many `devices` share."""
     if not model.is_linear:
         return model.length
-    block = block_rows(model, table)
-    if devices > 1 and model.length >= max(2048, 16 * model.width):
-        return min(block, bucket(-(-model.length // devices), 4))
+    block = devices * block_rows(model, table)
     return block if model.length >= 2 * block else model.length
 
 
@@ -110,7 +122,7 @@ def group_rows(model: Objective, mean_size: float, table: Sizes) -> int:
 def tiling(model: Objective, problems: int, length: int, grouped: bool, table: Sizes) -> Tiling:
     """Return the tiling for tiles of about `length` rows.
 
-    On a CPU the lanes do not depend on the number of problems, so batches of any size share a program.
+    The lanes do not depend on the number of problems, so batches of any size share a program.
     """
     few, square = problems <= FEW and not grouped, (model.width + 1) ** 2
     if model.is_linear:
@@ -122,17 +134,51 @@ def tiling(model: Objective, problems: int, length: int, grouped: bool, table: S
         working = length * (4 + (own if length * stored**2 <= 2**24 else stored))
         least = 16 if own < 4 and working < 2**17 else 2  # so that a shared design is read once for many
     else:
-        data = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(model) if leaf.shape[0] > 1)
+        data = _own_entries(model)
         # A function that returns its sum, or integrates in each row, holds more than its length shows.
         working, least = max(length * 2 * (4 + model.width), model.work // 64), 2
     piece = 1 if few else max(power_of_two(table.piece // working), least)
     data = max(data, length)  # where the problems share it all, a result may still have a value for each row
     lanes = power_of_two(min(table.chunk // max(data, 1), FEW if few else table.state // square))
-    if table is not CPU or (problems == 1 and model.is_linear and not grouped):
-        lanes = min(lanes, bucket(problems + grouped * model.length // length, 1))
-    if table is CPU:
-        piece, lanes = min(piece, 128, max(lanes, least)), max(lanes, 1 if few else least)
+    if problems == 1 and model.is_linear and not grouped:
+        lanes = 1
+    piece, lanes = min(piece, 128, max(lanes, least)), max(lanes, 1 if few else least)
     return Tiling(length, lanes, min(piece, lanes), max(piece, CPU.on_host // working), table.kept)
+
+
+def device_tiling(
+    model: Objective, tiles: int, length: int, grouped: bool, exact: bool, table: Sizes
+) -> Tiling:
+    """Return the tiling for so many `tiles` on each device of an accelerator or a mesh.
+
+    Every lane is sent and computed there, so the lanes fit the job: closely, or if `exact` and one
+    chunk holds it, exactly.
+    """
+    own = row_entries(model, own=not grouped) * length if model.is_linear else _own_entries(model)
+    data = max(own, length, model.work * length // (256 * max(model.length, 1)))
+    most = power_of_two(min(table.chunk // data, table.state // (model.width + 1) ** 2))
+    share = -(-tiles // -(-tiles // most))
+    lanes = share if exact and tiles == share else bucket(share, 4)
+    piece = lanes if table is not CPU else math.gcd(lanes, tiling(model, tiles, length, grouped, CPU).piece)
+    return Tiling(length, lanes, piece, piece, table.kept)
+
+
+def _own_entries(model: Objective) -> int:
+    """Return how many numbers are stored for a problem, besides those that the problems share."""
+    return sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(model) if leaf.shape[0] > 1)
+
+
+def traced_together(model: Objective, accelerated: bool) -> int:
+    """Return how many problems a caller's trace works on at once."""
+    entries = model.length * (row_entries(model, own=True) + (0 if accelerated else 4)) + 3 * model.width**2
+    return max(
+        power_of_two((2**29 if accelerated else 4 * CPU.piece) // entries), 16 if entries < 2**17 else 2
+    )
+
+
+def stepping_together(model: Objective) -> int:
+    """Return how many problems share an accelerator's loop: enough that its kernels outlast their launch."""
+    return max(power_of_two(min(2**24 // (model.width + 1) ** 2, 2**31 // max(model.work, 1))), 64)
 
 
 def shares(tiles: np.ndarray, lanes: int, ways: int) -> list[slice]:

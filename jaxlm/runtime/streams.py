@@ -1,4 +1,4 @@
-"""One problem whose rows are never in one place: they come in blocks, from files, devices or processes."""
+"""One problem whose rows are never in one place: they come in blocks, from files."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from jaxlm.numerics.batches import to_host
 from jaxlm.objectives import Regression
 from jaxlm.runtime import sizes
 from jaxlm.runtime.batch import Batch
-from jaxlm.runtime.devices import from_all
+from jaxlm.runtime.devices import Devices
 from jaxlm.runtime.progress import Progress, tracked
 from jaxlm.runtime.threads import in_parallel
 
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 class Block(NamedTuple):
     model: Regression
-    device: jax.Device | None = None
+    devices: Devices = ()
     clusters: tuple[tuple[np.ndarray, Any], ...] = ()  # for each way, the rows' codes and what they stand for
 
     @property
@@ -31,24 +31,16 @@ class Block(NamedTuple):
 
     def batch(self, rows: int = 0) -> Batch[Regression]:
         """Return the block as one problem, which is run as a part of so many `rows`."""
-        devices = () if self.device is None else (self.device,)
-        return Batch(self.model, 1, devices=devices, share=max(self.length, 1) / max(rows, self.length, 1))
-
-    def picked(self, rows: np.ndarray) -> Regression:
-        """Return these rows on the host, with nothing missing."""
-        model = to_host(self.model.map_rows(lambda leaf: leaf[:, rows])).guarded()
-        designs = tuple(d if d.is_constant else d.explicit(len(rows)) for d in model.linear_designs)
-        return replace(model, designs=designs)
+        return Batch(
+            self.model, 1, devices=self.devices, share=max(self.length, 1) / max(rows, self.length, 1)
+        )
 
 
 class Source(Protocol):
-    name: str  # as in "a fit of ..."
-    length: int  # the rows of all processes
-    distributed: bool
-    in_files: bool  # so that a pass is dear
+    length: int
 
     def blocks(self) -> Iterable[Callable[[], Block]]:
-        """Yield one pass over this process's rows, as functions that build the blocks on other threads."""
+        """Yield one pass over the rows, as functions that build the blocks on other threads."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,13 +51,14 @@ class Stream(Batch[Regression]):
     progress: bool | None = None
     changes: tuple[Callable[[Regression], Regression], ...] = ()  # made to the sample, and due to each block
 
-    is_tall = True
+    is_tall = is_dear = True
+    is_scattered = False
 
     @classmethod
     def of(cls, source: Source, progress: bool | None) -> "Stream":
         """Take the sample, in a pass that also meets any bad value."""
         unsampled = cls(None, 1, source=source, progress=progress)  # type: ignore[arg-type]
-        sample = unsampled.collect(partial(_sampled, source=source))
+        sample = collected(unsampled, partial(_sampled, rows=source.length))
         if sample is None:
             raise ValueError("No row is left to fit: each has a missing value or a weight of 0.")
         return replace(unsampled, objective=sample)
@@ -73,10 +66,6 @@ class Stream(Batch[Regression]):
     @property
     def length(self) -> int:  # type: ignore[override]
         return self.source.length
-
-    @property
-    def is_dear(self) -> bool:  # type: ignore[override]
-        return self.source.in_files
 
     def changed(self, change: Callable[[Any], Any]) -> "Stream":
         return replace(self, objective=change(self.objective), changes=(*self.changes, change))
@@ -91,7 +80,7 @@ class Stream(Batch[Regression]):
         self.refuse("A value for each row (fitted, residuals, leverage, cooks_distance, simulate)")
 
     def refuse(self, what: str) -> NoReturn:
-        raise refusal(what, self.source.name)
+        raise refusal(what)
 
     def sample(self) -> Batch[Regression]:
         return Batch(self.objective, 1)
@@ -104,43 +93,19 @@ class Stream(Batch[Regression]):
             return block.batch(self.length).sum(function, *arguments, **options)
 
         added = partial(reduce, partial(jax.tree.map, options.get("join", np.add)))
-        return added(self.fold(of_block, added))
+        return self.fold(of_block, added)
 
-    def fold(
-        self, each: Callable[[Block], Partial], join: Callable[[Iterator[Partial]], Result]
-    ) -> list[Result]:
-        """Make one pass, and return for every process what `join` makes of `each` of its blocks."""
+    def fold(self, each: Callable[[Block], Partial], join: Callable[[Iterator[Partial]], Result]) -> Result:
+        """Make one pass, and return what `join` makes of `each` of its blocks."""
 
         def visit(build: Callable[[], Block]) -> tuple[int, Partial]:
             block = build()
             model = reduce(lambda model, change: change(model), self.changes, block.model)
             return block.length, each(block._replace(model=model))
 
-        def own() -> Result:
-            visited = in_parallel(visit, self.source.blocks())
-            share = self.length // (jax.process_count() if self.source.distributed else 1)
-            return join(part for _, part in tracked(visited, share, "rows", lambda pair: pair[0]))
-
         with Progress(self.progress):
-            return from_all(own, self.source.distributed)
-
-    def collect(self, choose: Callable[[Block], np.ndarray], most: float = np.inf) -> Regression | None:
-        """Return any rows that `choose` picks from each block, until a process has `most`."""
-        kept: list[Regression] = []
-
-        def join(parts: Iterator[Regression]) -> Any:
-            count = 0
-            for part in parts:
-                if part.rows.count.size or not kept:
-                    kept.append(part)
-                if (count := count + part.rows.count.size) >= most:
-                    break
-            model = stacked(kept)
-            return model.designs, model.rows  # the likelihood is traced code, which cannot travel
-
-        gathered = self.fold(lambda block: block.picked(choose(block)), join)
-        model = stacked([replace(kept[0], designs=designs, rows=rows) for designs, rows in gathered])
-        return model if model.rows.count.size else None
+            visited = in_parallel(visit, self.source.blocks())
+            return join(part for _, part in tracked(visited, self.length, "rows", lambda pair: pair[0]))
 
 
 class _Pass(NamedTuple):
@@ -157,10 +122,32 @@ class _Pass(NamedTuple):
         pass
 
 
-def refusal(what: str, source: str) -> ValueError:
+def refusal(what: str) -> ValueError:
     return ValueError(
-        f"{what} needs all the rows in one place, so it is not available for a fit of {source}."
+        f"{what} needs all the rows in one place, so it is not available for a fit of a dataset."
     )
+
+
+def collected(batch: Batch, choose: Callable[[Batch], np.ndarray], most: float = np.inf) -> Regression | None:
+    """Return any rows of one problem that `choose` picks, on the host. A stream stops once it has `most`."""
+
+    def picked(rows: Batch) -> Regression:
+        places = choose(rows)
+        model = to_host(rows.picked(places).objective).guarded()
+        designs = tuple(d if d.is_constant else d.explicit(len(places)) for d in model.linear_designs)
+        return replace(model, designs=designs)
+
+    def join(parts: Iterable[Regression]) -> Regression | None:
+        kept, count = [], 0
+        for part in parts:
+            kept += [part] * bool(part.length)
+            if (count := count + part.length) >= most:
+                break
+        return stacked(kept) if kept else None
+
+    if isinstance(batch, Stream):
+        return batch.fold(lambda block: picked(block.batch()), join)
+    return join([picked(batch)])
 
 
 def stacked(models: list[Regression]) -> Regression:
@@ -170,9 +157,8 @@ def stacked(models: list[Regression]) -> Regression:
     return replace(models[0], designs=designs, rows=rows)
 
 
-def _sampled(block: Block, source: Source) -> np.ndarray:
-    """Return the block's share of the source's sample, spread over its usable rows."""
-    whole = sizes.stream_sample_size(block.model, source.length, source.in_files)
-    size = max(1, whole * block.length // source.length)
-    usable = np.flatnonzero(np.asarray(block.model.guarded().rows.usable))
+def _sampled(block: Batch, rows: int) -> np.ndarray:
+    """Return a block's share of the sample of so many `rows`, spread over its usable ones."""
+    size = max(1, sizes.stream_sample_size(block.objective, rows, in_files=True) * block.length // rows)
+    usable = np.flatnonzero(block.objective.guarded().rows.usable)
     return usable if len(usable) <= size else usable[sizes.sample_rows(len(usable), size)]

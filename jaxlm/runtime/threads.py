@@ -89,7 +89,7 @@ serial_blas = _SerialBlas()
 
 
 def in_parallel(
-    function: Callable[[Item], Result], items: Iterable[Item], devices: int = 1
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Iterator[Result]:
     """Map on threads. Only a few items are under way at once, so memory stays flat and Ctrl-C acts soon."""
     first = list(islice(rest := iter(items), 2))
@@ -97,7 +97,7 @@ def in_parallel(
     if _in_pool() or len(first) < 2:
         yield from map(function, items)
         return
-    count, device = max(cores(), 2 * devices), jax.default_device.value
+    count, device = threads or cores(), jax.default_device.value
 
     def scoped(item: Item) -> Result:
         with precise(), jax.default_device(device), serial_blas:

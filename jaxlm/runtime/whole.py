@@ -1,4 +1,4 @@
-"""A batch inside the caller's own trace, where all rows are at hand and JAX does the running."""
+"""A batch inside a trace, where all rows are at hand and JAX does the running."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -8,22 +8,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlm.numerics.arrays import Tree
+from jaxlm.numerics.arrays import Array, Tree, unfused
+from jaxlm.numerics.batches import take
+from jaxlm.numerics.platforms import for_accelerator
 from jaxlm.objectives import Objective
 from jaxlm.runtime import sizes
-from jaxlm.runtime.devices import default_device
 
 _FOR_THE_HOST = ("among", "repeated", "join", "compiled")  # options that mean nothing in a trace
 
 
 @dataclass(frozen=True)
 class Whole:
-    """It stands for both a `Batch` and its one `Chunk`."""
+    """It stands for both a `Batch` and its one `Chunk`.
+
+    A CPU prepares the data once. An accelerator widens and masks it as each function reads it, which
+    costs less than a copy would.
+    """
 
     objective: Objective
     size: int
+    dtype: np.dtype
 
     is_dear = False
+
+    @classmethod
+    def of(cls, model: Objective, size: int, dtype: np.dtype) -> "Whole":
+        """Return the `size` problems of `model`, to be computed in this `dtype`."""
+        if for_accelerator():
+            return cls(model.without_incomplete_designs(), size, dtype)
+        model = model.map_numbers(lambda leaf: leaf.astype(dtype)).guarded()
+        return cls(model.for_batch() if size > 1 else model, size, dtype)
 
     @property
     def index(self) -> np.ndarray:
@@ -38,9 +52,19 @@ class Whole:
         """Whether a start from a sample repays the further loops that it compiles."""
         return self.size == 1 and sizes.borrows_curvature(self.length, self.objective.width)
 
+    @property
+    def lanes(self) -> int:
+        """How many of its problems step together."""
+        return min(self.size, sizes.stepping_together(self.objective)) if for_accelerator() else self.size
+
+    def select(self, places: Array) -> "Whole":
+        return replace(
+            self, objective=jax.lax.optimization_barrier(take(self.objective, places)), size=len(places)
+        )
+
     def sample(self) -> "Whole":
         rows = sizes.sample_of(self.objective)
-        return replace(self, objective=self.objective.map_rows(lambda leaf: leaf[:, rows]))
+        return replace(self, objective=self.objective.map_rows(lambda leaf: unfused(leaf[:, rows])))
 
     def chunks(self) -> list["Whole"]:
         return [self]
@@ -50,7 +74,12 @@ class Whole:
 
     def total(self, function: Callable[..., Any], *arguments: Any, **options: Hashable) -> Any:
         static = {name: value for name, value in options.items() if name not in _FOR_THE_HOST}
-        return function(self.objective, *jax.tree.map(jnp.asarray, arguments), **static)
+        arguments = jax.tree.map(jnp.asarray, arguments)
+        model = self.objective
+        if for_accelerator():
+            model = model.map_numbers(lambda leaf: leaf.astype(self.dtype)).fused(self.size > 1).masked()
+            model = model.for_batch() if self.size > 1 else model
+        return function(model, *arguments, **static)
 
     sum = map = total
 
@@ -58,10 +87,7 @@ class Whole:
 def in_chunks(function: Callable[..., Tree], model: Objective, *arguments: Any) -> Tree:
     """Return `function(model, *arguments)` of batched trees, in chunks that suit the device."""
     size = max(len(leaf) for leaf in jax.tree.leaves((model, arguments)))
-    device = default_device()
-    budget = 4 * sizes.CPU.piece if device.platform == "cpu" else sizes.of_accelerator(device).chunk
-    entries = model.length * (4 + sizes.row_entries(model, own=True)) + 3 * model.width**2
-    lanes = max(sizes.power_of_two(budget // entries), 16 if entries < 2**17 else 2)
+    lanes = sizes.traced_together(model, for_accelerator())
     if (count := -(-size // lanes)) == 1:
         return function(model, *arguments)
 

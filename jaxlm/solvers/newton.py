@@ -23,6 +23,10 @@ class Room(NamedTuple):
     box: Box | None = None
     stride: Array | None = None  # the longest sensible step in each coefficient
 
+    @property
+    def is_open(self) -> bool:
+        return self.box is None and self.stride is None
+
     def free(self, coef: Array, score: Array) -> Array | None:
         """Return the coefficients that are neither held nor pressed against a bound, or None for all."""
         if (box := self.box) is None:
@@ -83,7 +87,7 @@ def init(start: Array) -> State:
     xp, (width, problems) = namespace(start), start.shape
     zeros, zero, count = xp.zeros_like(start), xp.zeros(problems, start.dtype), xp.zeros(problems, np.int32)
     unknown = zero + np.nan
-    information = xp.broadcast_to(zero, (width, width, problems))
+    information = linalg.compact(xp.broadcast_to(zero, (width, width, problems)))
     return State(
         coef=start,
         at=Evaluation(zero - np.inf, zeros, information, zero, unknown, zero),
@@ -103,7 +107,7 @@ def init(start: Array) -> State:
 
 
 def advance(state: State, at_trial: Evaluation, room: Room, rules: Rules) -> State:
-    """Take one step, for problems that are all running."""
+    """Take one step. A problem that has stopped keeps all that `conclude` reads."""
     return _propose(_judge(state, at_trial), room, rules)
 
 
@@ -119,7 +123,8 @@ def _judge(state: State, new: Evaluation) -> State:
     levelled = xp.abs(dot(new.score, step)) <= xp.where(faint, 10 * slope, 0.1 * slope)
     first = state.at.value == -np.inf
     trusted = first | drowned | (state.full & levelled & (promised <= level.unit) & (gain >= -level.unit))
-    accept = finite & (trusted | ((promised > 0) & (gain > 1e-4 * promised)))
+    running = state.stop == Stop.RUNNING
+    accept = running & finite & (trusted | ((promised > 0) & (gain > 1e-4 * promised)))
 
     size, ratio = length(state.metric * step), xp.where(trusted, 1, gain / promised)
     grown = xp.where(ratio > 0.75, xp.maximum(state.radius, 2 * size), state.radius)
@@ -127,7 +132,8 @@ def _judge(state: State, new: Evaluation) -> State:
     shrunk = size * xp.where(finite & (slope > 0), (slope / (2 * (slope - gain))).clip(0.1, 0.5), 0.1)
     coef, at = choose(accept, (state.trial, new), (state.coef, state.at._replace(nobs=new.nobs)))
     radius = xp.where(accept & (ratio > 0.25), grown, shrunk)
-    return state._replace(coef=coef, at=at, full=state.full & accept, radius=radius, steps=state.steps + 1)
+    steps = state.steps + running
+    return state._replace(coef=coef, at=at, full=state.full & accept, radius=radius, steps=steps)
 
 
 def _propose(state: State, room: Room, rules: Rules) -> State:
@@ -150,10 +156,11 @@ def _propose(state: State, room: Room, rules: Rules) -> State:
     radius = xp.where(xp.isnan(state.radius), first_radius, state.radius)
     radius = xp.where(xp.isinf(radius) & ~definite, steepness, radius)
     fits, alive = definite & (length(scale * newton) <= 1.1 * radius), xp.isfinite(at.value)
-    step = where_needed(alive & ~fits, damped_step, (information, score, scale, radius), newton)
-    trial = room.moved(coef, step)
-    full = fits & (trial == coef + newton).all(axis=0)
-    promised = where_needed(~full, _predicted_gain, (information, score, trial - coef), decrement / 2)
+    running = state.stop == Stop.RUNNING
+    trial = room.moved(coef, newton)
+    full = fits if room.is_open else fits & (trial == coef + newton).all(axis=0)
+    problem = information, score, coef, room, scale, xp.where(fits, np.inf, radius), trial
+    trial, promised = where_needed(running & alive & ~full, _shortened, problem, (trial, decrement / 2))
 
     ratios = pivots / state.pivots
     least, most = ratios.min(axis=0), ratios.max(axis=0)
@@ -170,13 +177,22 @@ def _propose(state: State, room: Room, rules: Rules) -> State:
         (~alive, Stop.STALLED),
     ):
         stop = xp.where(condition, reason, stop)
+    stop = xp.where(running, stop, state.stop)
     newton = choose(definite, newton, state.newton)
     state = state._replace(newton=newton, decrement=decrement, pivots=pivots, fading=fading, level=level)
     return state._replace(trial=trial, promised=promised, full=full, metric=metric, radius=radius, stop=stop)
 
 
-def _predicted_gain(information: Array, score: Array, step: Array) -> Array:
-    return dot(step, score - linalg.times(information, step) / 2)
+def _shortened(
+    information: Array, score: Array, coef: Array, room: Room, scale: Array, radius: Array, trial: Array
+) -> tuple[Array, Array]:
+    """Return a trial that is no whole Newton step, and its predicted gain. It is damped to a finite `radius`."""
+
+    def damped(coef: Array, room: Room, *problem: Array) -> Array:
+        return room.moved(coef, damped_step(*problem))
+
+    trial = where_needed(radius < np.inf, damped, (coef, room, information, score, scale, radius), trial)
+    return trial, dot(trial - coef, score - linalg.times(information, trial - coef) / 2)
 
 
 def conclude(state: State, room: Room) -> Outcome:

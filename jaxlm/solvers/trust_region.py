@@ -22,7 +22,8 @@ def damped_step(information: Array, score: Array, metric: Array, radius: Array) 
 
     This is Moré and Sorensen's safeguarded search. An infinite radius needs none, and gives no step.
     """
-    xp, slope, scaled = namespace(score), score / metric, information / (metric[:, None] * metric[None, :])
+    xp, slope = namespace(score), score / metric
+    scaled = information / linalg.outer_like(information, metric)
     # The metric bounds the diagonal, so this exceeds every eigenvalue unless the matrix is far from definite.
     high = length(slope) / radius + 10 * len(score)
     steepest = slope * (radius / length(slope))

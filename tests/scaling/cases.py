@@ -58,7 +58,7 @@ def devices():
     mesh, used, run = Mesh(jax.devices(), ("data",)), set(), compiler.run
 
     def noted(call, data, *arguments):
-        used.update(*(leaf.devices() for leaf in jax.tree.leaves(data)))
+        used.update(*(leaf.devices() for leaf in jax.tree.leaves(data) if isinstance(leaf, jax.Array)))
         return run(call, data, *arguments)
 
     compiler.run = noted

@@ -84,7 +84,7 @@ class Case:
         return rows.count if rows.weights is None else rows.count * rows.weights
 
     def batch(self, model: Regression) -> Batch[Regression]:
-        return Batch(model, self.size, devices=self.task.batch.devices[:1])
+        return Batch(model, self.size)
 
     def times(self, k: int, coef: np.ndarray) -> np.ndarray:
         """Return predictor k's design times its part of `coef`."""
