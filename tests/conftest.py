@@ -50,6 +50,23 @@ def accelerator(monkeypatch, compiled):
 
 
 @pytest.fixture
+def all_compilations():
+    """A list with an entry for each program that XLA compiles from now on."""
+    seen = []
+
+    def listen(event, seconds, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    compiler._program.cache_clear()
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    jax.jit(lambda: 0)()
+    assert seen.pop()  # so that a renamed event cannot pass for no compilation
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
 def cpu_sizes(monkeypatch):
     """Changes entries of the CPU's table of sizes, so that a small job is cut up as a large one is."""
     return lambda **entries: monkeypatch.setattr(sizes, "CPU", sizes.CPU._replace(**entries))

@@ -94,6 +94,8 @@ class Pieces(Lazy):
         return Pieces(self.length, [*self.pieces, (index, part)])
 
     def select(self, index: np.ndarray) -> "Pieces":
+        if "_whole" in vars(self):
+            return Pieces(len(index), [(np.arange(len(index)), self._whole[index])])
         (sources, places), chosen = self._homes, []
         for source in np.unique(sources[index]) if len(index) else [0]:
             own, array = np.flatnonzero(sources[index] == source), self.pieces[source][1]

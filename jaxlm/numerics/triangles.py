@@ -22,13 +22,13 @@ Lower = dict[tuple[int, int], Array]
 def places(width: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the row and the column of each entry."""
     span, (rows, columns) = np.arange(width), np.tril_indices(width, -1)
-    return np.r_[span, rows], np.r_[span, columns]
+    return np.r_[span, rows].astype(np.int32), np.r_[span, columns].astype(np.int32)
 
 
 @cache
 def numbers(width: int) -> np.ndarray:
     """Return the entry at each place of the square."""
-    (rows, columns), square = places(width), np.empty((width, width), int)
+    (rows, columns), square = places(width), np.empty((width, width), np.int32)
     square[rows, columns] = square[columns, rows] = np.arange(len(rows))
     return square
 

@@ -225,7 +225,7 @@ class _Program:
         devices = self._layout.devices
         with self._lock:
             if self._compiled is None:
-                self._compiled = _compile(self.lowered(leaves), devices[0])
+                self._compiled = _compile(self.traced(leaves).lower(), devices[0])
         packed, kept = self._compiled(*leaves)
         packed = fetched(packed, devices)[:, slots]
         shapes, structure = jax.tree_util.tree_flatten(self._results)
@@ -237,7 +237,7 @@ class _Program:
         results = jax.tree.unflatten(structure, results)
         return (results, kept, slots) if self._call.loops else results
 
-    def lowered(self, leaves: list[Any]) -> jax.stages.Lowered:
+    def traced(self, leaves: list[Array]) -> jax.stages.Traced:
         """Return the program for these inputs.
 
         Devices that share out the tiles each run it by themselves. Where they share out the rows, JAX adds up
@@ -250,7 +250,7 @@ class _Program:
             mesh, results = sharding(devices).mesh, None
             function = jax.shard_map(function, mesh=mesh, in_specs=given, out_specs=returned, check_vma=False)
         with tracing_for(devices[0].platform), jax.default_matmul_precision("highest"):
-            return jax.jit(function, out_shardings=results).lower(*leaves)
+            return jax.jit(function, out_shardings=results).trace(*leaves)
 
     def _loop(self, *leaves: jax.Array) -> tuple[jax.Array, jax.Array | None]:
         (data, arguments, tiles, pieces), (lanes, piece, *_) = (

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxlm.numerics.platforms import default_device, has_float64
+from jaxlm.numerics import platforms
 
 Devices = tuple[jax.Device, ...]
 AXIS = "devices"
@@ -20,7 +20,7 @@ _collectives = threading.RLock()
 
 def host_device() -> jax.Device:
     """Return the device for a job that stays on the host: a CPU, unless JAX was told to use none."""
-    device = default_device()
+    device = platforms.default_device()
     try:
         return device if device.platform == "cpu" else jax.local_devices(backend="cpu")[0]
     except RuntimeError:
@@ -29,7 +29,7 @@ def host_device() -> jax.Device:
 
 def checked(devices: Devices) -> Devices:
     """Return these devices, or refuse them."""
-    if devices and not has_float64(devices[0].platform):
+    if devices and not platforms.has_float64(devices[0].platform):
         raise ValueError(
             f"A {devices[0].device_kind} has no true float64, which this fit needs. Leave it out of mesh=, "
             "and let JAX_PLATFORMS include the CPU. jaxlm.solve can compute in float32."

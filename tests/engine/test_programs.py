@@ -12,26 +12,15 @@ from scipy import special as scipy_special
 
 import jaxlm
 from jaxlm.numerics.mapping import over_problems
-from jaxlm.runtime import compiler, precise
+from jaxlm.runtime import precise
 from jaxlm.runtime.compiler import for_each_problem
 
 
 @pytest.fixture
-def compilations(request):
-    if request.config.getoption("--compiled"):
+def compilations(request, all_compilations):
+    if request.config.getoption("--compiled") or request.config.getoption("--accelerated"):
         pytest.skip("these count the programs of the usual sizes")
-    seen = []
-
-    def listen(event, seconds, **_):
-        if event.endswith("backend_compile_duration"):
-            seen.append(event)
-
-    compiler._program.cache_clear()
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    jax.jit(lambda: 0)()
-    assert seen.pop()  # so that a renamed event cannot pass for no compilation
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
+    return all_compilations
 
 
 FAMILIES = ["gaussian", "binomial", "poisson", "gamma", "negative_binomial"]

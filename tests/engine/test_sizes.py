@@ -90,7 +90,7 @@ def test_the_work_that_repays_compiling(rng, monkeypatch, request, stacked, side
     work = 40 * check(rng, size=40).objective.work
     monkeypatch.setattr(sizes, "COMPILED_ROWS", 0)
     monkeypatch.setattr(sizes, "COMPILED_WORK", work // (sizes.OWN_DESIGNS if stacked else 1) + 1 - side)
-    assert check(rng, size=40, stacked=stacked).chunks()[0].compiles == (False, side)
+    assert check(rng, size=40, stacked=stacked).chunks()[0].placement[:2] == (False, side)
 
 
 @SIDES
@@ -168,7 +168,9 @@ def test_a_coefficient_that_only_the_last_chunk_holds(rng, cpu_sizes):
 def test_an_argument_that_is_too_large_to_repeat(monkeypatch, x64, side):
     monkeypatch.setattr(compiler, "_MOST_REPEATED", 64 - side)
     data, factor = np.arange(64.0), np.array([3.0])
-    assert compiler.run(compiler.Call(operator.mul), data, (factor,), np.array([7]), 64, 32, None) == [21]
+    assert compiler.run(
+        compiler.Call(operator.mul), data, (factor,), np.array([7]), compiler.Layout(64, 32)
+    ) == [21]
 
 
 @SIDES
