@@ -127,7 +127,7 @@ def _findings(model: Regression, family: Family) -> tuple[Array, Array]:
     """Return which problems hold a bad value, and which anything that a row must be left out for."""
     xp, sound = namespace(model.rows.y), model.rows.complete() | (model.rows.count == 0)
     for leaf in model.arrays():
-        sound &= xp.isfinite(leaf).all(axis=tuple(range(2, leaf.ndim)))
+        sound = sound & xp.isfinite(leaf).all(axis=tuple(range(2, leaf.ndim)))
     return invalid_problems(model, family), ~sound.all(axis=1)
 
 

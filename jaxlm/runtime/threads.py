@@ -34,6 +34,8 @@ def precise() -> Iterator[None]:
         for setting, value in _SETTINGS:
             if setting.value != value:
                 scopes.enter_context(setting(value))
+        if not jax.sharding.get_abstract_mesh().empty:  # the caller's would clash with those of our programs
+            scopes.enter_context(jax.set_mesh(None))
         yield
 
 

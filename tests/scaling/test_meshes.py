@@ -26,8 +26,9 @@ def started(*arguments):
             child.kill()
 
 
-def test_four_devices_match_one():
-    with started("devices") as child:
+@pytest.mark.parametrize("kind", ["cpus", "accelerators"])
+def test_four_devices_match_one(kind):
+    with started("devices", kind) as child:
         output = child.communicate(timeout=300)[0]
     assert child.returncode == 0, output
 
