@@ -3,7 +3,6 @@
 import argparse
 import compileall
 import sys
-from itertools import zip_longest
 from pathlib import Path
 
 from . import machine, store
@@ -12,7 +11,7 @@ from .peers import r
 from .race import race
 from .units import size
 from .verdicts import FAILURES, Row, judge
-from .workloads import CPU, GPU, LONG
+from .workloads import CPU, GPU, LONG, gpu
 
 LINE = "{:28}" + "{:>9}{:>9}{:>8} {:10}" * 2 + "{}"
 
@@ -36,17 +35,25 @@ def main() -> None:
     host = isolated(machine.survey)
     if failed(host):
         sys.exit(*host.values())
+    on_gpu = host["backend"] == "gpu"
+    trial = not on_gpu and any(name in GPU for name in names)
+    if trial and args.scale >= 1:
+        sys.exit(gpu.ABSENT)
     path = args.out or store.RESULTS / f"{host['backend']}.json"
     stored = store.comparable(path, host)
     # A trial run must not replace the published figures.
-    if writes := not args.no_peers and (args.scale == 1 or args.out):
+    if writes := not args.no_peers and not trial and (args.scale == 1 or args.out):
         host["limits"] = stored["machine"].get("limits") or isolated(machine.limits)
         host["versions"] |= r.versions()
 
+    print(gpu.TRIAL if trial else f"On {host['hardware']['accelerator'] or 'the CPU'}")
     print(LINE.format("", "first", "ratio", "target", "", "warm", "ratio", "target", "", "").rstrip())
     misses = []
-    for name in names or (GPU if host["backend"] == "gpu" else CPU):
-        record = race(known[name](args.scale), with_peers=not args.no_peers)
+    for name in names or (GPU if on_gpu else CPU):
+        workload = known[name](args.scale)
+        if name in GPU:
+            workload = gpu.as_trial(workload) if trial else gpu.for_real(workload)
+        record = race(workload, with_peers=not args.no_peers)
         if args.no_peers and not failed(record):
             record["peers"] = _stored_peers(stored["records"].get(name, {}), record["size"])
         _show(name, record)
@@ -71,8 +78,10 @@ def _show(name: str, record: Record) -> None:
         lines = [
             LINE.format(name, *first, *warm, "; ".join(filter(None, [programs, size(record["peak_bytes"])])))
         ]
-    for first, warm in zip_longest(judge(record, "first"), judge(record, "warm"), fillvalue=Row("")):
-        lines.append(LINE.format(f"  {warm.against}", *first.cells(), *warm.cells(), first.note or warm.note))
+    firsts, warms = ({row.against: row for row in judge(record, when)} for when in ("first", "warm"))
+    for against in firsts | warms:
+        first, warm = (rows.get(against, Row("")) for rows in (firsts, warms))
+        lines.append(LINE.format(f"  {against}", *first.cells(), *warm.cells(), first.note or warm.note))
     print(*map(str.rstrip, lines), sep="\n", flush=True)
 
 

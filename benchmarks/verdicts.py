@@ -9,6 +9,7 @@ FAILURES = ("MISSED", "DISAGREES", "ERROR")
 
 # For each entry of a record that a workload can limit: when it applies, its name, and how it is written.
 LIMITS = {
+    "first": ("first", "time limit", duration),
     "process_bytes": ("warm", "memory limit", size),
     "warm_programs": ("warm", "compilation limit", "{} programs".format),
 }

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from ..workload import Answer, Call
@@ -11,7 +12,9 @@ def poisson(X: Any, Y: Any) -> Call:
     """The results end where the inputs are: on the host or on the device."""
     import torch
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
+    if device == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError(f"PyTorch {torch.__version__} does not see the GPU that JAX uses")
     shared, p = X.ndim < Y.ndim + 1, X.shape[-1]
 
     def fit(x: torch.Tensor, y: torch.Tensor) -> Answer:

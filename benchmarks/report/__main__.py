@@ -24,6 +24,9 @@ def main() -> None:
     }
     if not runs:
         parser.error(f"{args.results} holds no results; run python -m benchmarks first")
+    for name, run in runs.items():
+        if (backend := run["machine"]["backend"].upper()) != name:
+            parser.error(f"{name.lower()}.json was measured on a {backend}")
     for run in runs.values():  # in the workloads' order, whichever were run first
         run["records"] = {name: run["records"][name] for name in CPU | LONG | GPU if name in run["records"]}
     section = text.section(runs, store.load(args.results / "sweep.json"))

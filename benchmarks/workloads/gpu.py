@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from .. import ours
 from ..peers import irls, pytorch
@@ -14,7 +14,11 @@ from ..workload import Peer, Workload, one_pass, scaled
 
 SHAPES = {"many": (1_048_576, 200, 8), "stacked": (262_144, 100, 8), "tall": (16_777_216, 50)}
 TARGETS = {"many": (None, 2), "stacked": (2, 2), "tall": (2.5, None)}  # warm, over IRLS and over PyTorch
+LIMITS = {"first": 5.0}  # seconds
 BLOCKS = 32  # inputs are drawn in blocks, to keep the generator's memory out of the device's peak
+
+ABSENT = "JAX sees no GPU. Install the cuda extra, or try the GPU workloads on the CPU with --scale 0.001."
+TRIAL = "A trial on the CPU: these are not GPU figures."
 
 
 def _shapes(name: str, scale: float) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -78,14 +82,35 @@ def on_device(name: str, scale: float) -> Workload:
         partial(irls.compiled, ours.solve),
         _peers(name, TARGETS[name]),
         one_pass(X + y, rows=y, columns=SHAPES[name][-1]),
+        limits=LIMITS,
         memory="device",
     )
 
 
 def from_host(name: str, scale: float) -> Workload:
+    """Every contender copies the inputs to the device, and the estimates and errors back, in its call."""
     return Workload(
         f"{_size(name, scale)}, from the host",
-        lambda seed: tuple(map(np.array, _inputs(name, scale, seed))),
+        lambda seed: jax.device_get(_inputs(name, scale, seed)),
         ours.arrays,
-        _peers(name, (1, 1)),
+        [replace(peer, repeats=2) for peer in _peers(name, (1, 1))],
+        limits=LIMITS,
+        repeats=3,  # bringing each call's gigabytes of data to the host takes seconds
     )
+
+
+def for_real(workload: Workload) -> Workload:
+    """Return a workload that fails in any contender's process where JAX has fallen back on the CPU."""
+    draw = workload.draw
+
+    def checked(seed: int) -> tuple:
+        if jax.default_backend() != "gpu":
+            raise RuntimeError("JAX sees no GPU in this process")
+        return draw(seed)
+
+    return replace(workload, draw=checked)
+
+
+def as_trial(workload: Workload) -> Workload:
+    """Return a workload without its targets, which a CPU can neither meet nor miss."""
+    return replace(workload, peers=[replace(peer, warm=None) for peer in workload.peers], limits={})
