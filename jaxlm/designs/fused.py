@@ -34,7 +34,7 @@ class Narrow(Dense):
     is_cheap = True
 
     def predict(self, coef: Array) -> Array:
-        return (coef[..., None] * unfused(self.columns.mT)).sum(axis=1)
+        return (coef.T[..., None] * unfused(self.columns[0].T)[:, None]).sum(axis=0)
 
     def for_batch(self) -> "Narrow":
         return self

@@ -14,6 +14,7 @@ from jaxlm.fitting import loop, plans
 from jaxlm.fitting.status import Status, classify
 from jaxlm.numerics import linalg
 from jaxlm.numerics.batches import apply
+from jaxlm.numerics.linalg import product
 from jaxlm.numerics.platforms import for_its_device
 from jaxlm.objectives import Box, Regression
 from jaxlm.runtime import Batch, compiler, sizes
@@ -52,14 +53,13 @@ def solve_batch(
     return compiler.traced(call, model, invalid, constraints)
 
 
-def _solve_batch(
-    model: Regression, invalid: Array, constraints: Constraints | None, settings: Settings
-) -> Result:
-    with jax.default_matmul_precision("highest"):
+def _solve_batch(*batch: Any, settings: Settings) -> Result:
+    def solved(model: Regression, invalid: Array, constraints: Constraints | None) -> Result:
         model, transform = _whitened(model) if constraints is None else (model, None)
-        return for_its_device(
-            partial(in_chunks, partial(_solve, settings=settings)), model, transform, invalid, constraints
-        )
+        return in_chunks(partial(_solve, settings=settings), model, transform, invalid, constraints)
+
+    with jax.default_matmul_precision("highest"):
+        return for_its_device(solved, *batch)
 
 
 def _whitened(model: Regression) -> tuple[Regression, Array | None]:
@@ -73,9 +73,9 @@ def _whitened(model: Regression) -> tuple[Regression, Array | None]:
     R = jnp.linalg.qr(jax.lax.stop_gradient(complete), mode="r")
     T = jax.lax.linalg.triangular_solve(R, eye, left_side=True)
     # Where a column is only the rounding of others, leave it for the information to show.
-    independent = (jnp.linalg.norm(R, axis=0) @ jnp.abs(T)).max() * jnp.finfo(X.dtype).eps < 0.01
+    independent = (product(jnp.linalg.norm(R, axis=0)[None], jnp.abs(T))).max() * jnp.finfo(X.dtype).eps < 0.01
     T = jnp.where(independent, T, eye)
-    design = Dense(jnp.where(present, complete @ T, X[0])[None])
+    design = Dense(jnp.where(present, product(complete, T), X[0])[None])
     transform = jnp.eye(model.width, dtype=X.dtype).at[:width, :width].set(T)
     penalty = model.penalty and model.penalty.rotated(transform[None])
     return replace(model, designs=(design, *model.designs[1:]), penalty=penalty), transform[None]
@@ -157,20 +157,13 @@ def _solve(
     loglik *= 1 if settings.has_density else jnp.nan
     cov = outcome.cov * dispersion[:, None, None]
     if transform is not None:
-        coef, cov = apply(transform, coef), _transformed(cov, transform)
+        coef, cov = product(transform, coef[..., None])[..., 0], product(product(transform, cov), transform.mT)
     # Multiplying carries the NaN into the gradients, which `where` would hide.
     unknown = jnp.where((status == Status.CONVERGED.value) | (status == Status.BOUNDARY.value), 1, jnp.nan)
     spoilt = jnp.where(invalid | (status == Status.NOT_IDENTIFIED.value), jnp.nan, 1)
     started = jnp.where(jnp.isfinite(outcome.value), spoilt, jnp.nan)
     coef, cov, loglik = coef * spoilt[:, None], cov * unknown[:, None, None], loglik * started
     return Result(coef, cov, loglik, jnp.asarray(status, jnp.int32))
-
-
-def _transformed(cov: Array, transform: Array) -> Array:
-    """Return transform · cov · transformᵀ. For small matrices, one product does it in one pass over them."""
-    if cov.shape[-1] > 8:
-        return transform @ cov @ transform.mT
-    return apply(jnp.kron(transform[0], transform[0])[None], cov.reshape(len(cov), -1)).reshape(cov.shape)
 
 
 def _dispersions(model: Regression, outcome: Outcome, rank: Any, settings: Settings) -> tuple[Any, Any]:

@@ -69,6 +69,13 @@ def times(symmetric: Array, vector: Array) -> Array:
     return reduce(jnp.add, map(jnp.multiply, symmetric, vector))  # written out, it is ten times as fast
 
 
+def product(left: Array, right: Array) -> Array:
+    """Return `left @ right` of traced matrices. An accelerator takes half a second to compile each `@`."""
+    if for_accelerator() and right.shape[-2] <= triangles.WIDEST:
+        return (left[..., None] * right[..., None, :, :]).sum(axis=-2)
+    return left @ right
+
+
 def restrict(matrix: Array, free: Array | None) -> Array:
     """Return `matrix` with the identity's rows and columns wherever `free` is false."""
     if free is None:

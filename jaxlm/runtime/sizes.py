@@ -176,9 +176,13 @@ def traced_together(model: Objective, accelerated: bool) -> int:
     )
 
 
-def stepping_together(model: Objective) -> int:
-    """Return how many problems share an accelerator's loop: enough that its kernels outlast their launch."""
-    return max(power_of_two(min(2**24 // (model.width + 1) ** 2, 2**31 // max(model.work, 1))), 64)
+def stepping_together(model: Objective, size: int) -> int:
+    """Return how many of `size` problems share an accelerator's loop.
+
+    Its kernels must outlast their launch. A further round for the stragglers pays only after several others.
+    """
+    most = max(power_of_two(min(2**24 // (model.width + 1) ** 2, 2**31 // max(model.work, 1))), 256)
+    return size if size <= most else min(most, max(-(-size // 8), most // 4))
 
 
 def shares(tiles: np.ndarray, lanes: int, ways: int) -> list[slice]:

@@ -55,7 +55,7 @@ class Whole:
     @property
     def lanes(self) -> int:
         """How many of its problems step together."""
-        return min(self.size, sizes.stepping_together(self.objective)) if for_accelerator() else self.size
+        return sizes.stepping_together(self.objective, self.size) if for_accelerator() else self.size
 
     def select(self, places: Array) -> "Whole":
         return replace(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm.numerics import linalg
-from jaxlm.numerics.arrays import Array, choose, namespace, where_needed
+from jaxlm.numerics.arrays import Array, choose, namespace, unfused, where_needed
 from jaxlm.numerics.linalg import dot, length
 from jaxlm.objectives import Box, Evaluation
 from jaxlm.solvers.stopping import Levels, Rules, Stop, has_converged, levels
@@ -87,7 +87,8 @@ def init(start: Array) -> State:
     xp, (width, problems) = namespace(start), start.shape
     zeros, zero, count = xp.zeros_like(start), xp.zeros(problems, start.dtype), xp.zeros(problems, np.int32)
     unknown = zero + np.nan
-    information = linalg.compact(xp.broadcast_to(zero, (width, width, problems)))
+    # XLA would take seconds to fold this as a constant.
+    information = linalg.compact(xp.broadcast_to(unfused(zero), (width, width, problems)))
     return State(
         coef=start,
         at=Evaluation(zero - np.inf, zeros, information, zero, unknown, zero),

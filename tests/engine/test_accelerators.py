@@ -41,7 +41,7 @@ def small_device(monkeypatch):
     """So little memory that small jobs have several chunks, blocks and rounds, and gather what they fetch."""
     table = sizes.CPU._replace(chunk=2**14, block=2**12)
     monkeypatch.setattr(sizes, "of_accelerator", lambda devices, in_place: table)
-    monkeypatch.setattr(sizes, "stepping_together", lambda model: 64)
+    monkeypatch.setattr(sizes, "stepping_together", lambda model, size: min(size, 64))
     monkeypatch.setattr(remote, "_FETCHED_WHOLE", 0)
 
 
