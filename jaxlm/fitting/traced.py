@@ -73,7 +73,9 @@ def _whitened(model: Regression) -> tuple[Regression, Array | None]:
     R = jnp.linalg.qr(jax.lax.stop_gradient(complete), mode="r")
     T = jax.lax.linalg.triangular_solve(R, eye, left_side=True)
     # Where a column is only the rounding of others, leave it for the information to show.
-    independent = (product(jnp.linalg.norm(R, axis=0)[None], jnp.abs(T))).max() * jnp.finfo(X.dtype).eps < 0.01
+    independent = (product(jnp.linalg.norm(R, axis=0)[None], jnp.abs(T))).max() * jnp.finfo(
+        X.dtype
+    ).eps < 0.01
     T = jnp.where(independent, T, eye)
     design = Dense(jnp.where(present, product(complete, T), X[0])[None])
     transform = jnp.eye(model.width, dtype=X.dtype).at[:width, :width].set(T)
@@ -157,7 +159,10 @@ def _solve(
     loglik *= 1 if settings.has_density else jnp.nan
     cov = outcome.cov * dispersion[:, None, None]
     if transform is not None:
-        coef, cov = product(transform, coef[..., None])[..., 0], product(product(transform, cov), transform.mT)
+        coef, cov = (
+            product(transform, coef[..., None])[..., 0],
+            product(product(transform, cov), transform.mT),
+        )
     # Multiplying carries the NaN into the gradients, which `where` would hide.
     unknown = jnp.where((status == Status.CONVERGED.value) | (status == Status.BOUNDARY.value), 1, jnp.nan)
     spoilt = jnp.where(invalid | (status == Status.NOT_IDENTIFIED.value), jnp.nan, 1)

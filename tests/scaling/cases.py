@@ -6,6 +6,7 @@ import sys
 import tempfile
 import warnings
 from contextlib import contextmanager
+from functools import partial
 
 import jax
 import numpy as np
@@ -59,6 +60,11 @@ def check_batches(mesh):
     assert_allclose(found.leverage(), expected.leverage(), rtol=1e-8, atol=1e-13)
     assert_allclose(found[33].residuals(), expected[33].residuals(), rtol=1e-8)
     assert_allclose(*(one[:3].confint(method="profile") for one in (found, expected)), rtol=1e-7)
+
+    held = np.linspace(-1, 1, 40)
+    same(
+        *(fit(X[:50], form(Y), fixed={"x1": form(held)}) for form in (partial(sharded, mesh=mesh), np.array))
+    )
 
     stacked = X.reshape(8, 1, 500, 3), np.stack([y, y[::-1]]).reshape(8, 2, 500)
     same(fit(*(sharded(array, mesh) for array in stacked)), fit(*stacked))
