@@ -93,10 +93,8 @@ class Estimates(NamedTuple):
             return (self.transform @ cov * self.transform).sum(axis=-1)
         # Few problems have coordinates of their own, and the other matrices may be on a device.
         moved = np.flatnonzero((self.transform != np.eye(cov.shape[-1])).any(axis=(1, 2)))
-        variances, transform = (
-            np.array(repeated_for(diagonals(cov), len(self.transform))),
-            self.transform[moved],
-        )
+        variances = np.array(repeated_for(diagonals(cov), len(self.transform)))
+        transform = self.transform[moved]
         variances[moved] = (transform @ take(cov, moved) * transform).sum(axis=-1)
         return variances
 

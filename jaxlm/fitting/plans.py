@@ -12,7 +12,8 @@ import jax
 import numpy as np
 
 from jaxlm.fitting import loop
-from jaxlm.fitting.loop import Climber, Drive, Run
+from jaxlm.fitting.climber import Climber, Run
+from jaxlm.fitting.loop import Drive
 from jaxlm.numerics import linalg
 from jaxlm.numerics.arrays import Array, Tree, namespace
 from jaxlm.numerics.batches import diagonals, repeated_for, shared

@@ -1,7 +1,8 @@
-"""Fits rows that are never in one place. A sample is fitted in memory, and settles rank, coordinates and separation for all rows.
+"""Fits rows that are never in one place: those of files, or of several processes.
 
-More rows can only add rank and undo separation. So where the sample shows either, a pass looks for rows
-that contradict it, and these witnesses join the sample. Once there is none, Newton runs on all rows.
+A sample is fitted in memory, and settles rank, coordinates and separation. More rows can only add rank and
+undo separation. So where the sample shows either, a pass looks for rows that contradict it, and these
+witnesses join the sample. Once there is none, Newton runs on all rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -99,7 +100,7 @@ def _witnesses(batch: Batch, sample: Regression, guess: Estimates) -> Regression
 def _moves(model: Regression, vector: Array, counts_pinned: Array) -> Array:
     """Return how far a vector moves each row, beyond rounding."""
     xp = namespace(vector)
-    move = abs(_change(model, vector)) - 1e-14 * _change(model.map_numbers(abs), abs(vector))
+    move = xp.abs(_change(model, vector)) - 1e-14 * _change(model.map_numbers(xp.abs), xp.abs(vector))
     counts = model.rows.usable & (counts_pinned[:, None] | ~_pinned(model, model.limit))
     return xp.where(counts, xp.maximum(move, 0), 0)
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxlm.designs import Dense
-from jaxlm.fitting import loop, plans
+from jaxlm.fitting import plans, rounds
 from jaxlm.fitting.status import Status, classify
 from jaxlm.numerics import linalg
 from jaxlm.numerics.batches import apply
@@ -73,10 +73,8 @@ def _whitened(model: Regression) -> tuple[Regression, Array | None]:
     R = jnp.linalg.qr(jax.lax.stop_gradient(complete), mode="r")
     T = jax.lax.linalg.triangular_solve(R, eye, left_side=True)
     # Where a column is only the rounding of others, leave it for the information to show.
-    independent = (product(jnp.linalg.norm(R, axis=0)[None], jnp.abs(T))).max() * jnp.finfo(
-        X.dtype
-    ).eps < 0.01
-    T = jnp.where(independent, T, eye)
+    growth = product(jnp.linalg.norm(R, axis=0)[None], jnp.abs(T)).max()
+    T = jnp.where(growth * jnp.finfo(X.dtype).eps < 0.01, T, eye)
     design = Dense(jnp.where(present, product(complete, T), X[0])[None])
     transform = jnp.eye(model.width, dtype=X.dtype).at[:width, :width].set(T)
     penalty = model.penalty and model.penalty.rotated(transform[None])
@@ -98,7 +96,7 @@ def _maximized(model: Regression, constraints: Constraints | None, size: int, se
     start, box = _constraints(model, constraints)
     batch, rules = cast(Batch, Whole.of(model, size, model.rows.y.dtype)), settings.rules.patient()
     with jax.default_matmul_precision("highest"):
-        return plans.maximize(batch, start, box, rules, settings.optimizer, loop.drive_traced)
+        return plans.maximize(batch, start, box, rules, settings.optimizer, rounds.drive)
 
 
 @_maximum.defjvp
@@ -146,7 +144,7 @@ def _solve(
     size = max(len(leaf) for leaf in jax.tree.leaves((model, constraints)))
     outcome = _maximum(model, constraints, size, settings)
     model = _differentiable(model)
-    coef, box = outcome.coef, _constraints(model, constraints)[1]
+    coef, box = jnp.asarray(outcome.coef), _constraints(model, constraints)[1]
     free = (coef > box.lower) & (coef < box.upper)
     singular = ~(outcome.inflation * jnp.finfo(coef.dtype).eps < 1e-3)
     bounded = (~free & ~box.held).any(axis=1)
@@ -159,10 +157,8 @@ def _solve(
     loglik *= 1 if settings.has_density else jnp.nan
     cov = outcome.cov * dispersion[:, None, None]
     if transform is not None:
-        coef, cov = (
-            product(transform, coef[..., None])[..., 0],
-            product(product(transform, cov), transform.mT),
-        )
+        coef = product(transform, coef[..., None])[..., 0]
+        cov = product(product(transform, cov), transform.mT)
     # Multiplying carries the NaN into the gradients, which `where` would hide.
     unknown = jnp.where((status == Status.CONVERGED.value) | (status == Status.BOUNDARY.value), 1, jnp.nan)
     spoilt = jnp.where(invalid | (status == Status.NOT_IDENTIFIED.value), jnp.nan, 1)

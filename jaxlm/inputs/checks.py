@@ -37,7 +37,7 @@ def _slabs(array: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _all(test: Callable[[Any], Any], leaf: Any) -> bool:
-    array = leaf.array if isinstance(leaf, Selection) else leaf
+    array: Any = leaf.array if isinstance(leaf, Selection) else leaf
     if array.size <= _SLAB:
         return bool(test(array).all())
     return all(scan(lambda slab: test(slab).all(), _slabs(array), array.size))
@@ -131,7 +131,7 @@ def _findings(model: Regression, family: Family) -> tuple[Array, Array]:
     return invalid_problems(model, family), ~sound.all(axis=1)
 
 
-def invalid_problems(model: Regression, family: Family) -> Array:
+def invalid_problems(model: Regression, family: Family) -> Any:
     """Return which problems hold a bad value."""
     return _bad_rows(model, family).any(axis=1)
 

@@ -86,7 +86,7 @@ class Batched:
 
 
 def _standard(array: Any, axis: int | None) -> Any:
-    """Return an array with the problems first, in a wide type: narrow integers would wrap, or give float32."""
+    """Return an array with the problems first, in a wide type: narrow integers wrap, or give float32."""
     dtype = {"f": np.float64, "b": np.bool_}.get(array.dtype.kind, np.int64)
     if isinstance(array, Remote) and len(array.devices) > 1 and (axis != 0 or array.array.dtype != dtype):
         array = array.fetch()  # only whole problems are known to be independent

@@ -10,7 +10,7 @@ from jaxlm.numerics.arrays import Array, Tree, namespace
 from jaxlm.numerics.lazy import Lazy, Pieces, computed
 
 Batched = TypeVar("Batched", bound=Array)
-Index = np.ndarray | slice | list[int]
+Index = Array | slice | list[int]
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class Lazy(NDArrayOperatorsMixin, ABC):
         return np.asarray, (self.fetch(),)
 
 
-def computed(function: Callable[..., Any], array: Any, *arguments: np.ndarray, **static: Hashable) -> Any:
+def computed(function: Callable[..., Any], array: Any, *arguments: Any, **static: Hashable) -> Any:
     """Return `function(array, *arguments)` for either kind of array. It must work in NumPy and in JAX."""
     if isinstance(array, Lazy):
         return array.computed(function, *arguments, **static)

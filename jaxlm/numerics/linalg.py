@@ -69,7 +69,7 @@ def times(symmetric: Array, vector: Array) -> Array:
     return reduce(jnp.add, map(jnp.multiply, symmetric, vector))  # written out, it is ten times as fast
 
 
-def product(left: Array, right: Array) -> Array:
+def product(left: jax.Array, right: jax.Array) -> jax.Array:
     """Return `left @ right` of traced matrices. An accelerator takes half a second to compile each `@`."""
     if for_accelerator() and right.shape[-2] <= triangles.WIDEST:
         return (left[..., None] * right[..., None, :, :]).sum(axis=-2)

@@ -46,14 +46,15 @@ def over_problems(function: Callable[..., Any], first: Any, *arguments: Any, **s
 
 def _mapped(function: Any, structures: tuple[Any, Any], leaves: list[Any], axes: int, static: dict) -> Any:
     kinds = tuple([leaf if type(leaf) is float else (leaf.shape[axes:], leaf.dtype) for leaf in leaves])
-    traced = _trace(function, structures, kinds, tuple(static.items()), jax.enable_x64.value)
+    context = jax.enable_x64.value, jax.sharding.get_abstract_mesh()  # which leave their mark on a trace
+    traced = _trace(function, structures, kinds, tuple(static.items()), context)
     arrays = [leaf for leaf in leaves if type(leaf) is not float]
     run = _in_numpy if namespace(*arrays) is np else _in_jax
     return traced.outputs.unflatten(run(traced, arrays, axes))
 
 
 @lru_cache(512)
-def _trace(function: Any, structures: tuple[Any, Any], kinds: tuple, static: tuple, x64: bool) -> _Traced:
+def _trace(function: Any, structures: tuple[Any, Any], kinds: tuple, static: tuple, _: Hashable) -> _Traced:
     def of_arrays(*arrays: jax.Array) -> Any:
         rest, count = iter(arrays), structures[0].num_leaves
         leaves = [kind if type(kind) is float else next(rest) for kind in kinds]

@@ -47,6 +47,10 @@ def default_device() -> jax.Device:
     return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
+def _likely_platform() -> str:
+    return _platform.get() or default_device().platform
+
+
 def for_its_device(function: Callable[..., Any], *arguments: Any) -> Any:
     """Return `function(*arguments)`, traced for the device that runs it. It must read no other tracer.
 
@@ -54,10 +58,10 @@ def for_its_device(function: Callable[..., Any], *arguments: Any) -> Any:
     the first trace.
     """
     leaves, structure = jax.tree.flatten(arguments)
-    results = []
+    results: list[Any] = []
 
     def flat(*leaves: jax.Array) -> list[jax.Array]:
-        values, tree = jax.tree.flatten(function(*structure.unflatten(leaves)))
+        values, tree = jax.tree.flatten(function(*jax.tree.unflatten(structure, leaves)))
         results.append(tree)
         return values
 
@@ -76,8 +80,8 @@ class _Variants:
 
     @classmethod
     def of(cls, function: Callable[..., Sequence[jax.Array]], arrays: Sequence[Any]) -> "_Variants":
-        platform = _platform.get() or default_device().platform
-        with tracing_for(platform):
+        platform = _likely_platform()
+        with tracing_for(platform):  # `partial` keeps JAX from reusing a trace for another platform
             return cls(function, platform, jax.make_jaxpr(partial(function))(*arrays), jax.enable_x64.value)
 
     def on(self, platform: str, *arrays: jax.Array) -> Sequence[jax.Array]:
@@ -105,7 +109,7 @@ def _(variants: _Variants, primals: tuple, tangents: tuple) -> Any:
 
 def _mapped(arrays: Sequence[jax.Array], axes: Sequence[int | None], variants: _Variants) -> Any:
     def function(*leaves: jax.Array) -> Sequence[jax.Array]:
-        return jax.vmap(partial(variants.on, _platform.get()), tuple(axes))(*leaves)
+        return jax.vmap(partial(variants.on, _likely_platform()), tuple(axes))(*leaves)
 
     values = _chosen.bind(*arrays, variants=_Variants.of(function, arrays))
     return values, [0] * len(values)

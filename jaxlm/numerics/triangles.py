@@ -6,6 +6,7 @@ Their algebra is written out entry by entry, so that one thread keeps a problem 
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -82,6 +83,6 @@ def _less(value: Array, terms: Sequence[Array]) -> Array:
     return value - sum(terms[1:], terms[0]) if terms else value
 
 
-def _stacked(*lists: Sequence[Array]) -> tuple[Array, ...]:
+def _stacked(*lists: Sequence[Any]) -> Any:
     """Without the barrier, XLA would compile a copy of the elimination for each entry of the stacks."""
     return tuple(jnp.stack(jnp.broadcast_arrays(*one)) for one in jax.lax.optimization_barrier(lists))

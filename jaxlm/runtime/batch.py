@@ -16,8 +16,9 @@ from jaxlm.objectives import Objective
 from jaxlm.runtime import sizes
 from jaxlm.runtime.chunks import Chunk, Tiles
 from jaxlm.runtime.compiler import Call
-from jaxlm.runtime.devices import Devices, are_local, deal
+from jaxlm.runtime.devices import Devices, are_local
 from jaxlm.runtime.groups import Segments
+from jaxlm.runtime.lanes import deal
 from jaxlm.runtime.placement import Placement
 from jaxlm.runtime.progress import tracked
 from jaxlm.runtime.remote import Remote, Stripes, remotes
@@ -117,9 +118,7 @@ class Batch(Generic[Model]):
         self, function: Callable[..., Any], *arguments: Any, compiled: bool = False, **options: Any
     ) -> Any:
         """Return for each problem a result that needs all its rows at once. If `compiled`, it needs JAX."""
-        placement = (
-            self._placement._replace(compiles_once=True, compiles=True) if compiled else self._placement
-        )
+        placement = self._placement.compiling() if compiled else self._placement
         chunks = [
             chunk
             for index, length in self._by_length()
@@ -128,23 +127,19 @@ class Batch(Generic[Model]):
         return self._gathered(chunks, function, arguments, options)
 
     def loop(self, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> tuple[Any, Any]:
-        """Compile a function of a `Whole`, which returns results and an array that is fetched only if read."""
-        call, chunks, devices = (
-            Call(function, tuple(static.items()), loops=True),
-            self.chunks(),
-            self._placement.devices,
-        )
-        kept = {}
+        """Compile a function of a `Whole` that returns results, and an array that is fetched only if read."""
+        call, chunks, placement = Call(function, tuple(static.items()), True), self.chunks(), self._placement
+        stays, kept = placement.is_accelerated and are_local(placement.devices), {}
 
         def of_chunk(chunk: Chunk) -> Any:
-            results, array, slots = chunk.run(call, *chunk.parts, take(arguments, as_slice(chunk.index)))
+            results, array, slots = chunk.run(call, chunk.parts[0], take(arguments, as_slice(chunk.index)))
             own = Remote.of(array).select(np.arange(len(array))[slots])
-            kept[chunk] = own if self._placement.is_accelerated and are_local(devices) else own.fetch()
+            kept[chunk] = own if stays else own.fetch()
             return results
 
         results = self._joined(chunks, self.each(of_chunk, chunks))
         pieces = Pieces(self.size, [(chunk.index, kept[chunk]) for chunk in chunks])
-        return results, pieces if isinstance(kept[chunks[0]], Remote) else pieces.fetch()
+        return results, pieces if stays else pieces.fetch()
 
     def rows(self, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
         """Return a float for each row: `(size, n)`. Under `groups`, `(1, n)` in the table's order."""
@@ -235,7 +230,7 @@ class Batch(Generic[Model]):
                 slice, pairwise([*range(0, self.length, length), self.length])
             )
             if self._placement.lead is not None and length < self.length:
-                blocks = Stripes.covering(self.length, length, self._row_ways)
+                blocks = Stripes.covering(self.length, length, self._placement.row_ways)
             return [Tiles(index, np.arange(len(index)), rows) for rows in blocks]
         owners, firsts = self.groups.tiles(index, length)
         spans = (slice(first, first + lanes) for first in range(0, max(len(owners), 1), max(lanes, 1)))
@@ -251,30 +246,23 @@ class Batch(Generic[Model]):
             return self._tiled(sizes.group_rows(model, self.groups.sizes.sum() / max(self.size, 1), table))
         if self.share < 1:  # so that all blocks of a stream share a program
             return self._tiled(sizes.stream_rows(model, table))
-        return self._tiled(sizes.tile_rows(model, self._row_ways, table))
+        return self._tiled(sizes.tile_rows(model, self._placement.row_ways, table))
 
     def _tiled(self, length: int, whole_groups: int = 0) -> Tiling:
+        """Return the tiling for tiles of about `length` rows, which may be so many `whole_groups`."""
         model, placement, grouped = self.objective, self._placement, bool(self.groups)
         if not placement.devices:
             return sizes.tiling(model, self.size, length, grouped, placement.table)
-        tiles, lead = whole_groups or self.size, placement.lead
+        lead, ways, tiles = placement.lead, placement.row_ways, whole_groups or self.size
         if self.groups and not whole_groups:
-            tiles = self.groups.tile_counts(np.arange(self.size), length).sum()
-        if lead is not None and placement.ways > 1:
-            tiles = np.bincount(lead.homes).max() * placement.ways
+            tiles = int(self.groups.tile_counts(np.arange(self.size), length).sum())
+        length = -(-length // ways)
         if lead is None and not grouped and self.size <= sizes.FEW and model.is_linear:
-            length = self._row_ways * sizes.bucket(-(-length // self._row_ways), 8)
-        length, exact = (
-            length + -length % self._row_ways,
-            lead is not None and lead.index is None and len(lead) > 1,
-        )
-        return sizes.device_tiling(
-            model, -(-int(tiles) // placement.ways), length, grouped, exact, placement.table
-        )
-
-    @property
-    def _row_ways(self) -> int:
-        return len(self._placement.devices) if self._placement.by_rows else 1
+            length = sizes.bucket(length, 8)
+        most = int(np.bincount(placement.homes(np.arange(tiles))).max(initial=1))
+        # A program is compiled for the shape of a device's array anyway, and reads all of it without a copy.
+        exact = lead is not None and lead.index is None and len(lead) > 1
+        return sizes.device_tiling(model, most, ways * length, grouped, exact, placement.table)
 
     @cached_property
     def _placement(self) -> Placement:

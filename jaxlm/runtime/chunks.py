@@ -19,9 +19,10 @@ from jaxlm.numerics.lazy import Lazy
 from jaxlm.numerics.steps import NeedsCompiling
 from jaxlm.objectives import Objective
 from jaxlm.runtime import compiler
-from jaxlm.runtime.compiler import Call, Layout, padded
-from jaxlm.runtime.devices import deal, sent
+from jaxlm.runtime.compiler import Call
+from jaxlm.runtime.devices import sent
 from jaxlm.runtime.groups import GroupRows
+from jaxlm.runtime.lanes import Layout, deal, padded
 from jaxlm.runtime.placement import Placement
 from jaxlm.runtime.progress import tracked
 from jaxlm.runtime.remote import Remote, Stripes, Window
@@ -147,7 +148,7 @@ class Chunk:
                 return _in_numpy(call, self._copy(part, form), arguments, chosen, tiling.piece_on_host)
             except NeedsCompiling:
                 pass
-        layout = Layout(tiling.lanes, tiling.piece, placement.devices, placement.by_rows)
+        layout = Layout(tiling.lanes, tiling.piece, placement.devices, placement.ways)
         if not placement.devices:
             return compiler.run(call, self._copy(part, _padded), arguments, chosen, layout)
         return compiler.run(call, self._copy(part, _sent), arguments, self.dealt(part)[0][chosen], layout)
@@ -199,7 +200,7 @@ def _padded(chunk: Chunk, part: Tiles) -> Objective:
 
 def _sent(chunk: Chunk, part: Tiles) -> Objective:
     """Return the tiles on the chunk's devices, as narrow as they were given. The program does the rest."""
-    (*_, devices, by_rows, _), length = chunk.placement, chunk.tiling.length
+    devices, by_rows, length = chunk.placement.devices, chunk.placement.by_rows, chunk.tiling.length
 
     def in_place(leaf: Any) -> Any:
         return leaf if isinstance(leaf, Remote) and leaf.is_usable_on(devices) else to_host(leaf)

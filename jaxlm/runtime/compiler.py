@@ -14,20 +14,18 @@ import numpy as np
 from jax.sharding import PartitionSpec as P
 
 from jaxlm.numerics.arrays import Array, Tree, unfused
-from jaxlm.numerics.batches import as_slice
 from jaxlm.numerics.mapping import over_problems
 from jaxlm.numerics.platforms import tracing_for
 from jaxlm.numerics.steps import NeedsCompiling
 from jaxlm.objectives import Objective
 from jaxlm.runtime import sizes
-from jaxlm.runtime.devices import AXIS, Devices, are_local, deal, host_device, in_turn, sent, sharding
+from jaxlm.runtime.devices import AXIS, Devices, are_local, host_device, in_turn, sharding
+from jaxlm.runtime.lanes import Layout, OnDevices, OnHost, padded
 from jaxlm.runtime.threads import refuse_if_forked
 from jaxlm.runtime.whole import Whole
 
 # Each holds up to a few hundred of the 65,530 memory mappings that Linux allows a process.
 _MOST_PROGRAMS = 48
-_MOST_REPEATED = 2**18  # entries; up to here a shared argument is repeated, which saves a program
-_ALIGNMENT = 64  # bytes; XLA reads a host buffer in place only if it is aligned so
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_backend_optimization_level": 1,  # above it nothing runs faster
@@ -45,8 +43,7 @@ class Call(NamedTuple):
 
     function: Callable[..., Any]
     static: tuple[tuple[str, Hashable], ...] = ()
-    # If so, it takes a `Whole` of all its problems, and returns results and an array that stays on the device.
-    loops: bool = False
+    loops: bool = False  # whether it is as `Batch.loop` takes it
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments, **dict(self.static))
@@ -59,19 +56,6 @@ class Opened(ABC):
     def opened(self) -> jax.Array: ...
 
 
-class Layout(NamedTuple):
-    """How a program goes through its tiles."""
-
-    lanes: int  # the tiles on each device that shares them out
-    piece: int  # how many of them it works on at once
-    devices: Devices = ()  # none for the host's CPU
-    by_rows: bool = False  # whether they share out each tile's rows instead
-
-    @property
-    def ways(self) -> int:
-        return 1 if self.by_rows else max(len(self.devices), 1)
-
-
 def run(call: Call, data: Tree, arguments: tuple, tiles: np.ndarray, layout: Layout) -> Any:
     """Return `call(data, *arguments)` for these `tiles` of the data, as NumPy arrays.
 
@@ -79,48 +63,16 @@ def run(call: Call, data: Tree, arguments: tuple, tiles: np.ndarray, layout: Lay
     one program serves any number of them.
     """
     refuse_if_forked()
-    lay_out = _on_devices if layout.devices else _on_host
-    slots, in_lanes, given, counts = lay_out(tiles, layout)
-
-    def argument(leaf: np.ndarray) -> Array:
-        is_kept_shared = len(leaf) == 1 and (layout.devices or leaf.size * layout.lanes > _MOST_REPEATED)
-        return given(np.asarray(leaf)) if is_kept_shared else in_lanes(np.asarray(leaf))
-
-    # All lanes of a loop are in use and in order, which saves an accelerator a copy of the data.
-    places = None if call.loops and layout.devices else in_lanes((tiles % layout.lanes).astype(np.int32))
-    leaves, structure = jax.tree_util.tree_flatten((data, jax.tree.map(argument, arguments), places, counts))
+    lanes = (OnDevices if layout.devices else OnHost)(tiles, layout)
+    # On devices all lanes of a loop are in use and in order, which saves a copy of the data.
+    places = None if call.loops and layout.devices else lanes.each((tiles % layout.lanes).astype(np.int32))
+    arguments = jax.tree.map(lambda leaf: lanes.argument(np.asarray(leaf)), arguments)
+    leaves, structure = jax.tree_util.tree_flatten((data, arguments, places, lanes.pieces))
     layout = layout if layout.devices else layout._replace(devices=(host_device(),))
     with _lookup:
         program = _program(call, layout, structure, _kinds(leaves))
     with in_turn(layout.devices):
-        return program(leaves, slots)
-
-
-def _on_host(
-    tiles: np.ndarray, layout: Layout
-) -> tuple[Any, Callable[..., Array], Callable[..., Array], Array]:
-    """Return the tiles' slots, how to pass an entry for each and one for all, and the number of pieces."""
-    pieces = -(-len(tiles) // layout.piece)
-    filled = np.minimum(np.arange(pieces * layout.piece), len(tiles) - 1)
-
-    def in_lanes(leaf: np.ndarray) -> Array:
-        whole_pieces = leaf if len(leaf) == len(filled) else leaf[filled % len(leaf)]
-        return padded(whole_pieces, (layout.lanes, *leaf.shape[1:]))
-
-    return slice(len(tiles)), in_lanes, np.asarray, np.array([pieces], np.int32)
-
-
-def _on_devices(
-    tiles: np.ndarray, layout: Layout
-) -> tuple[Any, Callable[..., Array], Callable[..., Array], Array]:
-    """Return the same as `_on_host`. Each device gets the arguments of the tiles that it holds."""
-    homes, given = tiles // layout.lanes, partial(sent, devices=layout.devices)
-    (slots, items), split = (
-        deal(homes, layout.ways, layout.lanes),
-        partial(given, axis=None if layout.by_rows else 0),
-    )
-    pieces = -(-np.bincount(homes, minlength=layout.ways) // layout.piece)
-    return as_slice(slots), lambda leaf: split(leaf[as_slice(items)]), given, split(pieces.astype(np.int32))
+        return program(leaves, lanes.slots)
 
 
 def traced(call: Call, *arguments: Any) -> Any:
@@ -184,25 +136,6 @@ def _over_problems(trees: tuple, function: Callable[..., Any], **static: Hashabl
     return over_problems(function, *trees, **static)
 
 
-def padded(leaf: np.ndarray, shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
-    """Return `leaf` in an array of this `shape` that a device can read in place.
-
-    Added rows, on the second axis, hold zeros. Added problems must never be read.
-    """
-    dtype = np.dtype(dtype or leaf.dtype)
-    fits = leaf.shape == shape and leaf.dtype == dtype and leaf.flags.c_contiguous
-    if fits and not leaf.ctypes.data % _ALIGNMENT:
-        return leaf
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -raw.__array_interface__["data"][0] % _ALIGNMENT
-    out = raw[start : start + size].view(dtype).reshape(shape)
-    out[tuple(map(slice, leaf.shape))] = leaf
-    if leaf.ndim > 1:
-        out[: len(leaf), leaf.shape[1] :] = 0
-    return out
-
-
 @lru_cache(_MOST_PROGRAMS)
 def _program(call: Call, where: Layout | Devices | None, structure: Any, kinds: tuple) -> Callable[..., Any]:
     """Return a new program. JAX frees it once it has left this cache."""
@@ -237,26 +170,24 @@ class _Program:
         results = jax.tree.unflatten(structure, results)
         return (results, kept, slots) if self._call.loops else results
 
-    def traced(self, leaves: list[Array]) -> jax.stages.Traced:
+    def traced(self, leaves: list[Any]) -> jax.stages.Traced:
         """Return the program for these inputs.
 
         Devices that share out the tiles each run it by themselves. Where they share out the rows, JAX adds up
         their parts of every sum.
         """
-        devices, function = self._layout.devices, self._loop
-        results = sharding(devices)
-        if self._layout.ways > 1:
+        function, whole = self._loop, sharding(self._layout.devices)
+        if is_split := self._layout.ways > 1:
             given, returned = tuple(leaf.sharding.spec for leaf in leaves), (P(None, AXIS), P(AXIS))
-            mesh, results = sharding(devices).mesh, None
-            function = jax.shard_map(function, mesh=mesh, in_specs=given, out_specs=returned, check_vma=False)
-        with tracing_for(devices[0].platform), jax.default_matmul_precision("highest"):
-            return jax.jit(function, out_shardings=results).trace(*leaves)
+            function = jax.shard_map(
+                function, mesh=whole.mesh, in_specs=given, out_specs=returned, check_vma=False
+            )
+        with tracing_for(self._layout.devices[0].platform), jax.default_matmul_precision("highest"):
+            return jax.jit(function, out_shardings=None if is_split else whole).trace(*leaves)
 
     def _loop(self, *leaves: jax.Array) -> tuple[jax.Array, jax.Array | None]:
-        (data, arguments, tiles, pieces), (lanes, piece, *_) = (
-            _opened(self._structure.unflatten(leaves)),
-            self._layout,
-        )
+        data, arguments, tiles, pieces = _opened(self._structure.unflatten(leaves))
+        lanes, piece = self._layout.lanes, self._layout.piece
 
         def gathered(places: jax.Array, leaf: jax.Array) -> jax.Array:
             if len(leaf) == 1:
@@ -264,9 +195,8 @@ class _Program:
             return leaf.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
         if piece == lanes:
-            return self._packed(
-                data if tiles is None else jax.tree.map(partial(gathered, tiles), data), arguments
-            )
+            own = data if tiles is None else jax.tree.map(partial(gathered, tiles), data)
+            return self._packed(own, arguments)
 
         @jax.jit  # traced once, for its shape and for the loop
         def of_piece(first: jax.Array) -> tuple[jax.Array, jax.Array | None]:
@@ -293,7 +223,7 @@ class _Program:
         elif self._call.loops:
             results, kept = self._call(Whole.of(data, piece, np.dtype(float)), *arguments)
         else:
-            results = Whole.of(data, piece, np.dtype(float)).total(self._call, *arguments)
+            results = Whole.of(data, piece, np.dtype(float)).total(self._call.__call__, *arguments)
         self._results = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), results)
         flat = [unfused(a).T.reshape(-1, len(a)).astype(float) for a in jax.tree.leaves(results)]
         return jnp.concatenate([jnp.broadcast_to(a, (len(a), piece)) for a in flat]), kept

@@ -65,17 +65,6 @@ def sent(array: np.ndarray, devices: Devices, axis: int | None = None) -> jax.Ar
     return jax.make_array_from_callback(array.shape, sharding(devices, axis), array.__getitem__)
 
 
-def deal(homes: np.ndarray, ways: int, room: int) -> tuple[np.ndarray, np.ndarray]:
-    """Lay out items whose devices are `homes` in `room` slots on each of so many devices.
-
-    Return each item's slot, and each slot's item. Slots that are left over repeat an item.
-    """
-    order, counts = np.argsort(homes, kind="stable"), np.bincount(homes, minlength=ways)
-    firsts, slots = np.cumsum(counts) - counts, np.empty_like(order)
-    slots[order] = np.arange(len(homes)) + (room * np.arange(ways) - firsts).repeat(counts)
-    return slots, order[(firsts[:, None] + np.minimum(np.arange(room), counts[:, None] - 1)).ravel()]
-
-
 def owners_of(array: jax.Array) -> Sequence[jax.Device]:
     """Return a device for each part of an array's first axis, in order."""
     owners: dict[int, jax.Device] = {}

@@ -69,6 +69,14 @@ class Placement(NamedTuple):
         """How many devices share out the problems."""
         return 1 if self.by_rows else max(len(self.devices), 1)
 
+    @property
+    def row_ways(self) -> int:
+        """And how many the rows."""
+        return len(self.devices) if self.by_rows else 1
+
+    def compiling(self) -> "Placement":
+        return self._replace(compiles_once=True, compiles=True)
+
     def homes(self, problems: np.ndarray) -> np.ndarray:
         """Return the device of each tile, from the problems that the tiles belong to."""
         if self.lead is not None and self.lead.splits_problems:

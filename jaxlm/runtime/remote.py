@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -144,14 +145,13 @@ class Remote(Lazy):
 
     def window(self) -> "Window":
         """Return it as a program's input. Problems must be chosen in the order of their devices."""
-        index, start, stripes = self.index, None, self.stripes
-        if index is not None and self.splits_problems:
-            index = devices.sent(index % (self.whole[0] // len(self.devices)), self.devices, 0)
-        elif index is not None:
-            index = devices.sent(index, self.devices)
-        if stripes is not None:
-            start = devices.sent(np.asarray(stripes.start), self.devices)
-        return Window(self.array, index, start, self.whole, stripes and (stripes.ways, stripes.length))
+        send, index, start, stretches = partial(devices.sent, devices=self.devices), None, None, None
+        if self.index is not None:
+            own = self.whole[0] // len(self.devices)
+            index = send(self.index % own, axis=0) if self.splits_problems else send(self.index)
+        if self.stripes is not None:
+            start, stretches = send(np.asarray(self.stripes.start)), (self.stripes.ways, self.stripes.length)
+        return Window(self.array, index, start, self.whole, stretches)
 
 
 @jax.tree_util.register_dataclass

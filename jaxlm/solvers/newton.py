@@ -187,7 +187,7 @@ def _propose(state: State, room: Room, rules: Rules) -> State:
 def _shortened(
     information: Array, score: Array, coef: Array, room: Room, scale: Array, radius: Array, trial: Array
 ) -> tuple[Array, Array]:
-    """Return a trial that is no whole Newton step, and its predicted gain. It is damped to a finite `radius`."""
+    """Return a trial that is no whole Newton step, damped if `radius` is finite, and its predicted gain."""
 
     def damped(coef: Array, room: Room, *problem: Array) -> Array:
         return room.moved(coef, damped_step(*problem))

@@ -117,7 +117,7 @@ def test_other_models_take_device_arrays(rng, in_numpy):
         return jax.scipy.stats.norm.logpdf(y, params[0], jnp.exp(params[1]))
 
     for function, arrays in [
-        (lambda *arrays: jaxlm.screen(*arrays, family="binomial"), (X, y, candidates)),
+        (lambda *given: jaxlm.screen(*given, family="binomial"), (X, y, candidates)),
         (lambda X, y, w: jaxlm.fit_arrays(X, y, weights=w, cov="HC3"), (X, curves, 1 + x)),
         (lambda x, y: jaxlm.fit_curve(decay, x, y, start={"a": 1.0, "k": 0.5}), (x, curves)),
         (lambda y: jaxlm.mle(normal, np.zeros(2), y, in_axes=1), (curves.T.astype(np.float32),)),

@@ -1,4 +1,4 @@
-"""What a fit asks of an accelerator: launches, bytes each way and compilations. And that it lowers for CUDA."""
+"""What a fit asks of an accelerator: launches, bytes each way and compilations. And its CUDA programs."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ PROBLEMS, ROWS, WIDTH = 5000, 64, 8
 
 @pytest.fixture
 def traffic(monkeypatch, accelerator):
-    """Counts of launches, and of the bytes that are sent and fetched. Small jobs stay on the host as usual."""
+    """Counts of launches, and of the bytes that are sent and fetched. Small jobs stay on the host."""
     counts, launch, put, fetched = Counter(), compiler._program, jax.device_put, compiler.fetched
 
     def counted_program(*key):

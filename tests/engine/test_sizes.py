@@ -18,7 +18,7 @@ from jaxlm.fitting import estimation, loop
 from jaxlm.numerics import linalg, mapping
 from jaxlm.numerics.derivatives import FEW_NUMBERS
 from jaxlm.objectives import penalties
-from jaxlm.runtime import compiler, sizes
+from jaxlm.runtime import compiler, lanes, sizes
 
 SIDES = pytest.mark.parametrize("side", [0, 1], ids=["below", "above"])
 
@@ -166,10 +166,10 @@ def test_a_coefficient_that_only_the_last_chunk_holds(rng, cpu_sizes):
 
 @SIDES
 def test_an_argument_that_is_too_large_to_repeat(monkeypatch, x64, side):
-    monkeypatch.setattr(compiler, "_MOST_REPEATED", 64 - side)
+    monkeypatch.setattr(lanes, "_MOST_REPEATED", 64 - side)
     data, factor = np.arange(64.0), np.array([3.0])
     assert compiler.run(
-        compiler.Call(operator.mul), data, (factor,), np.array([7]), compiler.Layout(64, 32)
+        compiler.Call(operator.mul), data, (factor,), np.array([7]), lanes.Layout(64, 32)
     ) == [21]
 
 

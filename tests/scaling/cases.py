@@ -134,6 +134,10 @@ def devices(kind):
         same(found, fit(*map(np.asarray, given)), ("coef", "se", "fitted"))
     if kind == "cpus":
         check_batches(mesh), check_rows(mesh)
+        line = {"f": lambda x, a, b: a + b * x, "x": X[:50, 1], "start": {"a": 3, "b": 0}, **POISSON}
+        for responses in Y, Y[0, :48]:
+            line["x"] = line["x"][: responses.shape[-1]]
+            same(*(jaxlm.fit_curve(y=given, **line) for given in (sharded(responses, mesh), responses)))
         table = {"y": y, "x": X[:, 1], "g": firms % 7}
         same(*(jaxlm.fit("y ~ x", table, by="g", mesh=one, **POISSON) for one in (mesh, None)))
         with jax.set_mesh(square := jax.make_mesh((2, 2), ("data", "copies"))):
