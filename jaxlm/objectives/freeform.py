@@ -11,7 +11,7 @@ from jaxlm.numerics.arrays import Array
 from jaxlm.numerics.derivatives import FEW_NUMBERS, as_matrix, derivatives
 from jaxlm.numerics.mapping import over_problems
 from jaxlm.numerics.programs import Program
-from jaxlm.objectives.base import Evaluation, Objective
+from jaxlm.objectives.base import Evaluation, Objective, Penalty
 
 
 @jax.tree_util.register_dataclass
@@ -21,8 +21,9 @@ class FreeForm(Objective):
     data: Any
     size: int = field(metadata={"static": True})
     count: Any = None  # how often each row occurs in a resample
+    penalty: Penalty | None = None
 
-    penalty, gaps = None, False
+    gaps = False
 
     @property
     def width(self) -> int:
