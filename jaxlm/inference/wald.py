@@ -1,6 +1,6 @@
 """Tests that need only the estimates and their covariance: linear hypotheses and the delta method."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from jaxlm.inference.distributions import Test
 from jaxlm.inference.refits import reached
 from jaxlm.inference.solution import Solution
 from jaxlm.numerics.batches import apply, repeated_for, shared, take
-from jaxlm.numerics.programs import Program, trace
+from jaxlm.numerics.programs import Program
 from jaxlm.runtime.compiler import for_each_problem
 
 _ENTRIES = 2**22  # of the Jacobians that are held at once
@@ -111,11 +111,9 @@ def _linearized(program: Program, coef: Array) -> tuple[Array, Array]:
     return jax.jacfwd(flat, has_aux=True)(coef)
 
 
-def delta(solution: Solution, function: Callable[[Array], Array]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the value and standard error of a function of the vector of coefficients."""
-    coef = solution.estimates.coef
+def linearized(program: Program, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a function's values `(problems, q)` and gradients `(problems, q, p)` at `coef`."""
     width = coef.shape[1]
-    program = trace(function, jax.ShapeDtypeStruct((width,), float), "The function")
     # A function such as an average marginal effect works on all the rows that it has captured.
     entries = width * max([program.shapes.size, *(np.size(array) for array in program.captured)])
     rows = coef if len(coef) else np.zeros((1, width))  # the results of an empty batch have shapes too
@@ -126,5 +124,11 @@ def delta(solution: Solution, function: Callable[[Array], Array]) -> tuple[np.nd
         for run in runs
     ]
     slopes, values = (np.concatenate(arrays)[: len(coef)] for arrays in zip(*parts, strict=True))
-    shape = (len(coef), *program.shapes.shape)
+    return values, slopes
+
+
+def delta(solution: Solution, program: Program) -> tuple[np.ndarray, np.ndarray]:
+    """Return the value and standard error of a function of the vector of coefficients."""
+    values, slopes = linearized(program, solution.estimates.coef)
+    shape = (len(values), *program.shapes.shape)
     return values.reshape(shape), errors(solution, slopes).reshape(shape)

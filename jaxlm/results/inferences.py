@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 from numpy.typing import ArrayLike
 
 from jaxlm.inference import (
@@ -21,7 +21,7 @@ from jaxlm.inference import (
     wald,
 )
 from jaxlm.inference.hypotheses import read_hypothesis
-from jaxlm.numerics.programs import unwrapped
+from jaxlm.numerics.programs import trace, unwrapped
 from jaxlm.results.base import Base
 from jaxlm.results.hypothesis_tests import TestResult
 from jaxlm.results.trouble import warn_of
@@ -165,7 +165,8 @@ class Inferences(Base):
                 labels[:], value = map(str, value), list(value.values())
             return jnp.asarray(value, float)
 
-        estimate, se = wald.delta(solution, of_vector)
+        program = trace(of_vector, ShapeDtypeStruct((len(solution.names),), float), "The function")
+        estimate, se = wald.delta(solution, program)
         own = estimate.shape[1:]
         df, scale, critical = (
             np.broadcast_to(a.reshape(-1, *[1] * len(own)), se.shape)
