@@ -71,7 +71,7 @@ def rows_of(solution: Solution, what: str, *hooks: str) -> Data:
     solution.require(what, *hooks)
     data = solution.data
     if data.context.redrawn and (data.batch.groups or data.context.whitening):
-        raise ValueError(f"The resamples of a fit with by= or error_cov have no {what}.")
+        raise ValueError(f"The resamples of a fit with by= or error_cov, and a profile by=, have no {what}.")
     return data
 
 

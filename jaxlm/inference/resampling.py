@@ -107,7 +107,7 @@ def resamples(fitted: Fitted, draws: int, rng: np.random.Generator, method: str 
     if method not in ("rows", "clusters", "model"):
         raise ValueError(f'The method of a bootstrap is "rows", "clusters" or "model", not {method!r}.')
     if data.context.redrawn:
-        raise ValueError("These are resamples already. Bootstrap the fit that they came from.")
+        raise ValueError("These are resamples already, or a profile. Bootstrap the fit that they came from.")
     if method == "clusters" and len(options.ways) != 1:
         raise ValueError('To resample clusters, fit with one cluster= column. Or pass method="rows".')
     task, counts = refits.again(fitted), _counts(fitted)

@@ -31,6 +31,7 @@ class Origin(NamedTuple):
     retrace: Callable[[], Any] | None = None  # and a way to trace their function again, for a pickle
     shape: tuple[int, ...] | None = None  # of the batch as it was fitted
     problems: np.ndarray | None = None  # which of its problems are left after indexing; None for all
+    held: Mapping[str, np.ndarray] = {}  # for a profile: each problem's values of the grids
 
     @property
     def places(self) -> np.ndarray:
@@ -39,7 +40,8 @@ class Origin(NamedTuple):
 
     def select(self, index: np.ndarray) -> "Origin":
         """Return the origin of the problems `index`."""
-        return self._replace(problems=index if self.problems is None else self.problems[index])
+        held = {name: values[index] for name, values in self.held.items()}
+        return self._replace(problems=index if self.problems is None else self.problems[index], held=held)
 
     def labels(self) -> dict[str, np.ndarray]:
         """Return each problem's group or response, where it has one."""
@@ -50,11 +52,11 @@ class Origin(NamedTuple):
         return {}
 
     def keys(self) -> dict[str, np.ndarray]:
-        """Return the labels, after each problem's place on the axes that have none."""
+        """Return each problem's place on the axes that have no labels, its labels, and what it holds."""
         labels, shape = self.labels(), self.shape or ()
         places = np.unravel_index(self.places, shape)[: len(shape) - bool(labels)] if shape else ()
         names = ["problem"] if len(places) == 1 else [f"problem_{axis}" for axis in range(len(places))]
-        return dict(zip(names, places, strict=True)) | labels
+        return dict(zip(names, places, strict=True)) | labels | dict(self.held)
 
 
 def member(compute: Callable[[AnyFit], np.ndarray]) -> Callable[[AnyFit], np.ndarray]:
@@ -146,5 +148,5 @@ class Base:
 
     def _refitted(self, solution: Solution, shape: tuple[int, ...]) -> Self:
         """Return a fit of the same model whose problems are not the origin's, such as bootstrap draws."""
-        origin = self._origin._replace(response_names=(), groups=None, shape=None, problems=None)
+        origin = self._origin._replace(response_names=(), groups=None, shape=None, problems=None, held={})
         return type(self)(solution, shape, origin)

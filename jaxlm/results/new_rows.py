@@ -38,6 +38,8 @@ class Reader:
         self.length = self._length()
         self.complete = np.ones(self.length, bool)
         self.shape = fit.shape
+        # In a profile a group has many problems, so each of them predicts every row.
+        self.by_group = fit._origin.groups is not None and bool(fit.shape) and not fit._origin.held
         self.shapes: dict[str, Shape] = {}  # of the inputs' batch axes
 
     def read(self, predictors: Collection[int], inputs: Collection[str]) -> tuple[NewRows, Shape]:
@@ -47,8 +49,7 @@ class Reader:
         if self.is_table and "y" in values:
             self.complete &= self._scored(values)
         designs = {k: self._design(k) for k in predictors}
-        grouped = self.origin.groups is not None and shape and self.solution.size
-        owners = self._owners() if grouped else None
+        owners = self._owners() if self.by_group and self.solution.size else None
         if owners is not None and any(self.shapes.values()):
             raise ValueError("Under by=, each per-row input must have one value for each row.")
         whole = () if owners is not None else self._batch_shape()
@@ -74,7 +75,7 @@ class Reader:
     def _scored(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return the rows that count in some problem's total. The others may hold any level or group."""
         scored = self.new.complete(name for e in self.origin.encoders.values() for name in e.variables)
-        if self.origin.groups is not None and self.shape:
+        if self.origin.groups is not None and self.by_group:
             scored &= self.new.complete(self.origin.groups.by)
         for name, value in values.items():
             counts = value > 0 if name in ("weights", "freq_weights", "trials") else ~np.isnan(value)

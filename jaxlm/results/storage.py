@@ -33,7 +33,8 @@ def save(fit: Base, path: str | os.PathLike[str]) -> None:
         "origin": _origin_json(origin),
     }
     places = {} if origin.problems is None else {"problems": origin.problems}
-    archive.write(path, document, solution.snapshot() | places)
+    held = {f"held.{i}": values for i, values in enumerate(origin.held.values())}
+    archive.write(path, document, solution.snapshot() | places | held)
 
 
 def restore(
@@ -46,7 +47,7 @@ def restore(
     document, arrays = archive.read(path)
     try:
         options = _options(document["options"], _family(document["family"], family))
-        origin = _origin(document["origin"], arrays.pop("problems", None), curve, functions)
+        origin = _origin(document["origin"], arrays, curve, functions)
         slices = tuple(slice(*ends) for ends in document["slices"])
         solution = Solution.restore(arrays, tuple(document["names"]), options, slices)
         _check_shapes(solution, document["shape"], origin)
@@ -61,7 +62,8 @@ def _check_shapes(solution: Solution, shape: list[int], origin: Origin) -> None:
     places = (math.prod(origin.shape or ()),) if origin.problems is None else origin.problems.shape
     entries = sum(map(math.prod, origin.layout.shapes)) if origin.layout else 0
     coef, status = solution.estimates.coef, solution.estimates.status
-    if coef.shape != (size, width) or status.shape != (size,) or places != (size,) or entries > width:
+    lengths = {status.shape, places, *(values.shape for values in origin.held.values())}
+    if coef.shape != (size, width) or lengths != {(size,)} or entries > width:
         raise LookupError("its arrays do not match its shape and names")
 
 
@@ -122,12 +124,13 @@ def _origin_json(origin: Origin) -> Json:
         "curve_keys": origin.curve_keys,
         "layout": origin.layout and _layout_json(origin.layout),
         "shape": origin.shape,
+        "held": list(origin.held),
     }
 
 
 def _origin(
     state: Json,
-    problems: np.ndarray | None,
+    arrays: Mapping[str, np.ndarray],
     curve: Callable[..., Any] | None,
     functions: Mapping[str, Any] | None,
 ) -> Origin:
@@ -144,7 +147,8 @@ def _origin(
         tuple(state.get("curve_keys", ())),
         state["layout"] and Layout.of(_tree(state["layout"])),
         shape=tuple(state["shape"]),
-        problems=problems,
+        problems=arrays.get("problems"),
+        held={name: arrays[f"held.{i}"] for i, name in enumerate(state.get("held", ()))},
     )
 
 
