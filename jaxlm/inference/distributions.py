@@ -58,6 +58,14 @@ def critical(level: float, df: np.ndarray) -> np.ndarray:
     )[places]
 
 
+def joint_critical(level: float, count: int, df: np.ndarray) -> np.ndarray:
+    """Return the same for `count` coefficients together: the root of χ², or of `count` times F."""
+    from scipy import special
+
+    chi2 = special.chdtri(count, 2 * tail(level))
+    return np.sqrt(np.where(np.isposinf(df), chi2, count * special.fdtri(count, df, level)))
+
+
 def adjust(pvalues: np.ndarray, method: str) -> np.ndarray:
     """Adjust along axis 0, by Benjamini and Hochberg ("fdr" or "bh") or Holm. NaN is no test."""
     if not isinstance(method, str) or method.lower() not in ("fdr", "bh", "holm"):

@@ -64,7 +64,7 @@ def linear(
     return _test(solution, np.where(np.isnan(se).any(axis=1), np.nan, squares), len(contrasts)), estimate, se
 
 
-def _patterns(mask: np.ndarray) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
+def patterns(mask: np.ndarray) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
     """Yield the problems that have each distinct row of `mask`, and that row."""
     if (mask == mask[0]).all():
         yield slice(None), mask[0]
@@ -86,7 +86,7 @@ def of_columns(solution: Solution, tested: np.ndarray, absent: np.ndarray | bool
     """
     estimates, squares = solution.estimates, np.full(solution.size, np.nan)
     tested, absent = np.broadcast_arrays(tested & estimates.counted, absent & estimates.counted)
-    for index, pattern in _patterns(np.concatenate([tested, absent], axis=1)):
+    for index, pattern in patterns(np.concatenate([tested, absent], axis=1)):
         own, before = np.split(pattern, 2)
         if own.any():
             departures = effects(*take((estimates, solution.working_cov[0]), index), selectors(own, before))
