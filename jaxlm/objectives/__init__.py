@@ -2,7 +2,7 @@
 
 from jaxlm.objectives.base import Box, Evaluation, Objective, Penalty
 from jaxlm.objectives.freeform import FreeForm
-from jaxlm.objectives.penalties import Jeffreys, Quadratic
+from jaxlm.objectives.penalties import Jeffreys, Quadratic, Sum
 from jaxlm.objectives.regression import Limit, Regression
 from jaxlm.objectives.rows import Rows
 
@@ -17,4 +17,5 @@ __all__ = [
     "Quadratic",
     "Regression",
     "Rows",
+    "Sum",
 ]

@@ -1,5 +1,6 @@
 """The penalties."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -33,6 +34,24 @@ class Quadratic(Penalty):
 
     def determines(self) -> np.ndarray:
         return diagonals(self.matrix) > 0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Sum(Penalty):
+    """Two penalties as one. The curvature of both counts in the covariance."""
+
+    first: Penalty
+    second: Penalty
+
+    def terms(self, coef: Array, total: Total) -> tuple[Array, Array, Array]:
+        return jax.tree.map(operator.add, self.first.terms(coef, total), self.second.terms(coef, total))
+
+    def rotated(self, transform: Array) -> "Sum":
+        return Sum(self.first.rotated(transform), self.second.rotated(transform))
+
+    def determines(self) -> np.ndarray:
+        return self.first.determines() | self.second.determines()
 
 
 @jax.tree_util.register_dataclass
