@@ -8,18 +8,32 @@ from scipy.special import ndtri
 
 from jaxlm.inference import adjust
 from jaxlm.inference import profile as profiles
-from jaxlm.inference.distributions import critical
+from jaxlm.inference.distributions import critical, joint_critical
+from jaxlm.inference.profile import Landscape
 from jaxlm.results import Fit
 from jaxlm.runtime import precise
 from jaxlm.tables import column_labels
 
 try:
     from matplotlib.axes import Axes
+    from matplotlib.colors import to_rgba
+    from matplotlib.patches import Patch
 except ImportError as error:
     raise ImportError("jaxlm.plot needs matplotlib: pip install 'jaxlm[plot]'") from error
 
-__all__ = ["coefficients", "curve", "diagnostics", "influence", "profile", "qq", "residuals", "volcano"]
+__all__ = [
+    "coefficients",
+    "contour",
+    "curve",
+    "diagnostics",
+    "influence",
+    "profile",
+    "qq",
+    "residuals",
+    "volcano",
+]
 
+_MESH = 41  # points along each side of a joint region
 _GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "linestyle": "--", "zorder": 1}
 
 
@@ -125,29 +139,42 @@ def curve(
 
 def profile(fit: Fit, name: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """Plot the likelihood-ratio statistic as a function of one coefficient, with its interval at `level`."""
-    j = _single(fit)._positions(name)[0]
-    ends, centre = fit.confint(level, "profile", [name])[0], fit.coef[j]
-    if not (known := [value for value in (*ends, centre) if np.isfinite(value)]):
-        raise ValueError(f"{name!r} has neither a finite estimate nor a finite limit to draw around.")
-    # An open side gets as much room as the other has.
-    span = np.ptp(known) or max(abs(known[0]), 1)
-    low, high = np.where(np.isfinite(ends), ends, [min(known) - 3 * span, max(known) + 3 * span])
-    grid = np.linspace(low - (high - low) / 4, high + (high - low) / 4, 61)
-    with precise():
-        ratios = profiles.along(fit._solution, j, grid)
-        threshold = critical(level, fit._solution.model_df)[0] ** 2
+    columns = _single(fit)._positions(name)
+    with precise(), fit._landscape() as landscape:
+        target = critical(level, fit._solution.model_df)
+        ((ends,),) = profiles.of_coefficients(landscape, target, columns)
+        grid = np.linspace(*_window(landscape, columns[0], ends, 1 / 4), 61)
+        ratios = landscape.ratio_of(profiles.on_grid(landscape, {name: grid}).estimates)
     ax = _axes(ax, name, "Likelihood-ratio statistic")
     (line,) = ax.plot(grid, ratios)
-    ax.axvspan(
-        low if np.isfinite(ends[0]) else grid[0],
-        high if np.isfinite(ends[1]) else grid[-1],
-        color=line.get_color(),
-        alpha=0.12,
-        linewidth=0,
-        label=f"{100 * level:g}% interval",
-    )
-    ax.axhline(threshold, **_GUIDE)
-    ax.legend(frameon=False, loc="upper center")
+    ax.axhline(target[0] ** 2, **_GUIDE)
+    if not np.isnan(ends).any():
+        style: dict[str, Any] = {"color": line.get_color(), "alpha": 0.12, "linewidth": 0}
+        ax.axvspan(*ends.clip(grid[0], grid[-1]), label=f"{100 * level:g}% interval", **style)
+        ax.legend(frameon=False, loc="upper center")
+    return ax
+
+
+def contour(
+    fit: Fit, x: str, y: str, *, levels: float | Sequence[float] = (0.68, 0.95), ax: Axes | None = None
+) -> Axes:
+    """Plot the joint regions of two coefficients: the pairs that `lr_test` accepts at each of `levels`."""
+    columns, chosen = _single(fit)._positions([x, y]), np.unique(levels)
+    if x == y or not chosen.size:
+        raise ValueError("contour takes two different coefficients, and at least one level.")
+    with precise(), fit._landscape() as landscape:
+        targets = np.array([joint_critical(level, 2, fit._solution.model_df)[0] for level in chosen.tolist()])
+        xs, ys = _mesh(landscape, columns, targets[-1:])
+        ratios = landscape.ratio_of(profiles.on_grid(landscape, {x: xs, y: ys}).estimates)
+    # The root of the statistic is nearly a cone, which straight lines interpolate well.
+    roots = np.sqrt(ratios.clip(0, 4 * targets[-1] ** 2)).reshape(xs.shape)
+    ax = _axes(ax, x, y)
+    (dot,) = ax.plot(*fit.coef[columns], "+")
+    shades = [to_rgba(dot.get_color(), alpha) for alpha in np.linspace(0.4, 0.12, len(chosen))]
+    ax.contour(xs, ys, roots, targets, colors=[dot.get_color()], linewidths=1)
+    ax.contourf(xs, ys, roots, [-1, *targets], colors=shades)
+    patches = [Patch(color=shade, label=f"{100 * a:g}%") for a, shade in zip(chosen, shades, strict=True)]
+    ax.legend(handles=patches, title="Joint region")
     return ax
 
 
@@ -174,6 +201,32 @@ def volcano(
         loc="upper center", title=f"{untested:,} without a p-value" if untested else None, frameon=False
     )
     return ax
+
+
+def _window(landscape: Landscape, column: int, ends: np.ndarray, margin: float) -> tuple[float, float]:
+    """Return the range in which to draw a coefficient of one fit: its limits `ends`, with a margin."""
+    solution, box = landscape.solution, landscape.solution.data.task.box
+    centre = solution.estimates.coef[0, column]
+    known = [value for value in (*ends, centre, landscape.higher[0, column]) if np.isfinite(value)]
+    if not known:
+        name = solution.names[column]
+        raise ValueError(f"{name!r} has neither a finite estimate nor a finite limit to draw around.")
+    # An open side gets as much room as the other has.
+    span = np.ptp(known) or max(abs(known[0]), 1)
+    low, high = np.where(np.isfinite(ends), ends, [min(known) - 3 * span, max(known) + 3 * span])
+    room = margin * (high - low)
+    return max(low - room, box.lower[0, column]), min(high + room, box.upper[0, column])
+
+
+def _mesh(landscape: Landscape, columns: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return points `(_MESH, _MESH)` that cover a joint region and follow it, as it may be thin and bent."""
+    (ends,) = profiles.of_coefficients(landscape, target, columns)
+    across, upward = (_window(landscape, j, own, 1 / 20) for j, own in zip(columns, ends, strict=True))
+    xs = np.linspace(*across, _MESH)
+    slices = Landscape(profiles.on_grid(landscape, {landscape.solution.names[columns[0]]: xs}))
+    limits = profiles.of_coefficients(slices, 1.2 * target, columns[1:])[:, 0]
+    low, high = np.where(np.isnan(limits), upward, limits).clip(*upward).T
+    return xs[:, None].repeat(_MESH, axis=1), np.linspace(low, high, _MESH, axis=1)
 
 
 def _single(fit: Fit) -> Fit:

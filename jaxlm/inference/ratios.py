@@ -43,11 +43,14 @@ def refuse_robust(solution: Solution, what: str) -> None:
         )
 
 
+def height_at(solution: Solution, value: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Return twice the objective at a dispersion of 1, less a constant, from an evaluation's members."""
+    return -spread if solution.is_gaussian and not solution.options.penalties else 2 * value
+
+
 def height(solution: Solution, estimates: Estimates) -> np.ndarray:
-    """Return twice the maximum `(problems,)` at a dispersion of 1, less a constant; NaN if not reached."""
-    is_squares = solution.is_gaussian and not solution.options.penalties
-    twice = -estimates.spread if is_squares else 2 * estimates.value
-    return np.where(refits.reached(estimates), twice, np.nan)
+    """Return the height `(problems,)` of each maximum, or NaN if it was not reached."""
+    return np.where(refits.reached(estimates), height_at(solution, estimates.value, estimates.spread), np.nan)
 
 
 def statistic(solution: Solution, drop: np.ndarray, index: np.ndarray | slice = slice(None)) -> np.ndarray:

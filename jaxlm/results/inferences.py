@@ -1,7 +1,8 @@
 """The members of a `Fit` that ask more of it: diagnostics, intervals, tests and resampling."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -21,11 +22,14 @@ from jaxlm.inference import (
     wald,
 )
 from jaxlm.inference.hypotheses import read_hypothesis
+from jaxlm.inference.profile import Landscape
 from jaxlm.numerics.programs import trace, unwrapped
 from jaxlm.results.base import Base
 from jaxlm.results.hypothesis_tests import TestResult
-from jaxlm.results.trouble import warn_of
+from jaxlm.results.report import listed
+from jaxlm.results.trouble import warn, warn_of
 from jaxlm.runtime import precise
+from jaxlm.tables.checks import check_choice
 
 Seed = int | Sequence[int] | np.random.Generator | np.random.SeedSequence | None
 
@@ -77,11 +81,28 @@ class Inferences(Base):
             margin = (solution.se * solution.critical(level)[:, None])[:, columns, None]
             return self._shaped(solution.estimates.coef[:, columns, None] + margin * [-1, 1])
         if method == "profile":
-            return self._shaped(profile.limits(solution, level, columns))
+            with self._landscape() as landscape:
+                target = distributions.critical(level, solution.model_df)
+                return self._shaped(profile.of_coefficients(landscape, target, columns))
         if method == "bootstrap":
             refits = self.bootstrap(draws, seed)._solution
             return self._shaped(resampling.percentiles(refits, solution.size, level)[:, columns])
         raise ValueError(f'method must be "wald", "profile" or "bootstrap", not {method!r}.')
+
+    @precise()
+    def profile(self, grids: Mapping[str, ArrayLike]) -> Self:
+        """Refit with coefficients held at each point of their `grids`, as a batch `(..., *lengths)`.
+
+        `grids` is a dict of sequences, with names as in `fixed`. A robust fit has no profile.
+        """
+        held = profile.read_grids(self._solution, grids)
+        with self._landscape() as landscape:
+            refits = profile.on_grid(landscape, held)
+        warn_of(refits)
+        size, first = self._solution.size, next(iter(held.values()))
+        origin = self._origin.select(np.arange(size).repeat(first.size))
+        keys = {name: np.tile(values.ravel(), size) for name, values in held.items()}
+        return type(self)(refits, self.shape + first.shape, origin._replace(held={**origin.held, **keys}))
 
     @precise()
     def dispersion_interval(self, level: float = 0.95) -> np.ndarray:
@@ -113,10 +134,14 @@ class Inferences(Base):
         """Test against a nested fit to the same rows. Neither may have clusters or a robust covariance.
 
         `stat` is F where a dispersion or a further parameter is estimated, and else χ². `lr` is twice
-        the difference of the log-likelihoods.
+        the difference of the log-likelihoods. Against a `profile`, there is a test for each of its points.
         """
         if not isinstance(smaller, Base):
             raise ValueError(f"lr_test takes the fit of a smaller model, not {type(smaller).__name__}.")
+        if smaller._origin.held and smaller.shape[: len(self.shape)] == self.shape != smaller.shape:
+            cells = math.prod(smaller.shape[len(self.shape) :])  # a profile has its grids' axes last
+            copies = self._solution.select(np.arange(self._solution.size).repeat(cells))
+            return type(self)(copies, smaller.shape, smaller._origin).lr_test(smaller)
         try:
             index = np.broadcast_to(np.arange(smaller._solution.size).reshape(smaller.shape), self.shape)
         except ValueError:
@@ -145,13 +170,21 @@ class Inferences(Base):
 
     @precise()
     def derived(
-        self, f: Callable[[Any], Any], level: float = 0.95, *, null: ArrayLike | Mapping[str, float] = 0
+        self,
+        f: Callable[[Any], Any],
+        level: float = 0.95,
+        *,
+        null: ArrayLike | Mapping[str, float] = 0,
+        method: str = "wald",
     ) -> TestResult:
         """Apply the delta method to `f`, a function of a dict of coefficients written with jax.numpy.
 
         `f` returns a number, an array, or a dict of numbers. Each is tested against `null`, which is
         one number for all, or has the form of what `f` returns.
+
+        With `method="profile"`, `low` and `high` are profile limits. The error and the test stay Wald's.
         """
+        check_choice("method", method, "wald", "profile")
         solution, layout, labels = self._solution, self._origin.layout, list[str]()
 
         def of_vector(coef: Array) -> Array:
@@ -177,9 +210,14 @@ class Inferences(Base):
         test = Test(stat, df, df, distributions.two_sided(stat * scale, df))
         terms = tuple(labels or (",".join(map(str, place)) for place in np.ndindex(own) if own))
         low, high = estimate - critical * se, estimate + critical * se
-        return self._result(
-            "Delta method", test, terms, estimate=estimate, se=se, null=nulls, low=low, high=high
-        )
+        if method == "profile":
+            with self._landscape() as landscape:
+                limits = profile.of_function(
+                    landscape, distributions.critical(level, solution.model_df), program
+                )
+            low, high = (limits[..., side].reshape(se.shape) for side in (0, 1))
+        title = "Delta method" + ", with profile limits" * (method == "profile")
+        return self._result(title, test, terms, estimate=estimate, se=se, null=nulls, low=low, high=high)
 
     @precise()
     def bootstrap(self, draws: int = 2000, seed: Seed = 0, method: str | None = None) -> Self:
@@ -221,6 +259,22 @@ class Inferences(Base):
         return TestResult(
             title, stat, df, df_resid, pvalue, value=value, terms=names, _kind=self._origin.kind
         )
+
+    @contextmanager
+    def _landscape(self) -> Iterator[Landscape]:
+        """Give the likelihood to profile, and warn at the end if that has found a higher point."""
+        landscape = Landscape(self._solution)
+        yield landscape
+        if (beaten := np.flatnonzero(landscape.beaten)).size:
+            first = int(beaten[0])
+            values = zip(self._solution.names, landscape.summit(first), strict=True)
+            point = listed([f"{name}={value:.6g}" for name, value in values], 20)
+            keys = ", ".join(f"{name}={keys[first]}" for name, keys in self._keys().items())
+            where = f" in {len(beaten):,} of {self._solution.size:,} problems" * bool(self.shape)
+            warn(
+                f"A profile found a higher likelihood than the fit's{where}. Such a fit is a lesser maximum, "
+                f"and its profile limits are NaN. Fit {keys or 'it'} again, starting from {point}."
+            )
 
     def _row_shape(self) -> tuple[int, ...]:
         batch = self._solution.data.batch

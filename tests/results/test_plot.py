@@ -60,6 +60,23 @@ def test_a_separated_profile_is_open(table, ax):
     assert (np.diff(y) > 0).all() and y[0] < 0.1 and y[-1] > 3.85
 
 
+def test_a_linear_models_joint_regions_are_ellipses_however_thin(table, ax):
+    shifted = table.assign(x=table.x + 2000)
+    reference = smf.ols("y ~ x + g", shifted).fit()
+    lines = jaxlm.plot.contour(jaxlm.fit("y ~ x + g", shifted), "Intercept", "x", ax=ax).collections[0]
+    tested = np.eye(4)[[0, 3]]
+    for path, level in zip(lines.get_paths(), (0.68, 0.95), strict=True):
+        pvalues = [reference.f_test((tested, point)).pvalue for point in path.vertices[::10]]
+        assert_allclose(pvalues, 1 - level, rtol=0.02)
+        assert_allclose(path.vertices[0], path.vertices[-1])
+
+
+def test_a_contour_needs_one_fit_and_two_coefficients(linear, grouped, ax):
+    for fit, y, levels in (grouped, "Intercept", 0.9), (linear, "x", 0.9), (linear, "Intercept", [95]):
+        with pytest.raises(ValueError, match=r"single fit|two different|between 0 and 1"):
+            jaxlm.plot.contour(fit, "x", y, levels=levels, ax=ax)
+
+
 def test_a_volcano_marks_discoveries(grouped, linear, ax):
     jaxlm.plot.volcano(grouped, level=0.005, ax=ax)
     found = multipletests(grouped.pvalue[:, 1], 0.005, "fdr_bh")[0]

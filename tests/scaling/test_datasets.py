@@ -131,6 +131,9 @@ def test_members_that_need_the_rows(frame, tmp_path):
     }.items():
         with pytest.raises(ValueError, match=f"{name}.*dataset"):
             member()
+    for profile in lambda: fit.profile({"x": [0]}), lambda: fit.derived(lambda b: b["x"], method="profile"):
+        with pytest.raises(ValueError, match=r"profile.*dataset"):
+            profile()
     os.utime(tmp_path / "part-1.parquet", (0, 0))
     with pytest.raises(ValueError, match=r"part-1\.parquet has changed"):
         fit.loglik  # noqa: B018
