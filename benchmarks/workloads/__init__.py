@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ..workload import Workload
-from . import batches, custom, gpu, inference, jobs, small, streams, tables
+from . import batches, custom, doses, gpu, inference, jobs, small, streams, tables
 
 CPU: dict[str, Callable[[float], Workload]] = {
     "job-flights": jobs.flights,
@@ -30,6 +30,7 @@ CPU: dict[str, Callable[[float], Workload]] = {
     "ten-formulas": small.ten_formulas,
     "cold": small.cold,
     "profile": inference.profile,
+    "profile-curves": doses.profiles,
     "bootstrap": inference.bootstrap,
 }
 
