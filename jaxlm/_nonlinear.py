@@ -131,6 +131,7 @@ def mle(
             rules_for(chosen, linear=False),
             chosen.optimizer,
             progress=chosen.progress,
+            restarts=chosen.restarts,
         )
         problem = Problem(task, tuple(names), chosen, context, shape)
         return Fit._of(problem, estimate(task), Origin("mle", layout=layout, retrace=retrace))

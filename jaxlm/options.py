@@ -126,6 +126,11 @@ class _HostOptions(TypedDict, total=False):
         Literal["raise", "status"],
         'Whether a bad value is an error ("raise", the default), or fails only its own problem ("status").',
     ]
+    restarts: Annotated[
+        int | None,
+        "How many further starts to scatter within the bounds. Each problem keeps its best maximum. By default "
+        "a small problem that may have several gets a few, and 0 turns that off.",
+    ]
     progress: Annotated[bool | None, "Whether to show a progress bar. By default only long work has one."]
     mesh: Annotated[Mesh | None, "The devices to divide the work among."]
 
@@ -210,6 +215,7 @@ class Options:
     on_invalid: str = "raise"
     max_iter: int | None = None
     tol: float | None = None
+    restarts: int | None = None
     progress: bool | None = None
     mesh: Mesh | None = None
 
@@ -309,6 +315,9 @@ def _check_values(options: Options) -> None:
     require("tol", options.tol is None or _is_positive(options.tol), "a positive number")
     whole = isinstance(options.lags, Integral) and not isinstance(options.lags, bool) and options.lags >= 0
     require("lags", options.lags is None or whole, "an integer of at least 0")
+    whole = isinstance(options.restarts, Integral) and not isinstance(options.restarts, bool)
+    allowed = options.restarts is None or (whole and 0 <= options.restarts <= 10_000)
+    require("restarts", allowed, "an integer from 0 to 10,000")
     for name in ("columns", "fixed", "bounds", "start"):
         require(name, isinstance(getattr(options, name), Mapping), "a dict with names as its keys")
     require("progress", options.progress in (None, True, False), "True, False or None")

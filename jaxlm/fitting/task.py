@@ -25,6 +25,7 @@ class Task:
     design_rows: np.ndarray | None = None  # the rows that decide which shared columns are aliased; else all
     invalid: np.ndarray | None = None  # problems that hold bad values
     progress: bool | None = None
+    restarts: int | None = None  # None leaves their number to the engine
 
     def select(self, index: np.ndarray) -> "Task":
         start, box, invalid = take((self.start, self.box, self.invalid), index)

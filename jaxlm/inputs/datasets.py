@@ -96,6 +96,7 @@ def _refuse_options(options: Options, **others: bool) -> None:
         f'cov="{options.cov}"': options.cov in ("HAC", "jackknife"),
         "error_cov": options.error_cov is not None,
         "firth=True": options.firth,
+        "restarts": bool(options.restarts),
         'An optimizer other than "newton"': options.optimizer != "newton",
         'on_invalid="status"': options.on_invalid != "raise",
     }

@@ -106,6 +106,7 @@ def read_regression(inputs: Inputs, options: Options) -> Problem:
         design_rows,
         invalid,
         options.progress,
+        options.restarts,
     )
     context = Context(*dependence, inputs.intercept, inputs.lengths, watch, whitening)
     return Problem(task, tuple(names), options, context, shape)
