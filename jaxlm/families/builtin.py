@@ -136,6 +136,7 @@ def _tweedie(power: float) -> Family:
         tweedie,
         variance=lambda mu: mu**power,
         linear_score=True,
+        concave_links=("log",) * (power <= 2),
         has_density=False,
         power=power,
         **(_COUNTS if power < 2 else _AMOUNTS),
@@ -152,6 +153,7 @@ _POISSON: dict[str, Any] = {
     "variance": lambda mu: mu,
     "linear_score": True,
     "canonical_link": "log",
+    "concave_links": ("log", "identity", "sqrt"),
 }
 _BINOMIAL: dict[str, Any] = {
     **_MEAN,
@@ -161,6 +163,7 @@ _BINOMIAL: dict[str, Any] = {
     "start": lambda y, trials: (y + 0.5) / (trials + 1),
     "linear_score": True,
     "canonical_link": "logit",
+    "concave_links": ("logit", "probit", "cloglog", "log", "identity"),
 }
 _FAMILIES = {
     "gaussian": replace(
@@ -168,6 +171,7 @@ _FAMILIES = {
         variance=lambda: 1.0,
         linear_score=True,
         canonical_link="identity",
+        concave_links=("identity",),
         is_normal=True,
         **_MEAN,
         **sampling.GAUSSIAN,
@@ -181,6 +185,7 @@ _FAMILIES = {
         variance=lambda mu: mu**2,
         linear_score=True,
         canonical_link="inverse",
+        concave_links=("inverse", "log"),
         **_AMOUNTS,
         **sampling.GAMMA,
     ),
@@ -189,6 +194,7 @@ _FAMILIES = {
         variance=lambda mu: mu**3,
         linear_score=True,
         canonical_link="inverse_squared",
+        concave_links=("inverse_squared", "inverse"),
         **_AMOUNTS,
         **sampling.INVERSE_GAUSSIAN,
     ),
@@ -197,6 +203,7 @@ _FAMILIES = {
         variance=lambda mu, theta: mu + mu**2 / theta,
         start={"theta": lambda y, mu: (mu**2, (y - mu) ** 2 - mu)},
         linear_score=True,
+        concave_links=("log",),
         **_COUNTS,
         **sampling.NEGATIVE_BINOMIAL,
     ),
@@ -205,6 +212,7 @@ _FAMILIES = {
         variance=lambda sigma, df: jnp.where(df > 2, sigma**2 / (1 - 2 / df), jnp.inf),
         information=lambda sigma, df: (1 - 2 / (df + 3)) / sigma**2,
         start={"sigma": _scatter, "df": 4.0},
+        has_spikes=True,
         linear_score=False,
         **_MEAN,
         **sampling.STUDENT_T,

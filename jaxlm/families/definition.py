@@ -71,6 +71,8 @@ class Family:
     # Traits allow shortcuts and options. Each default is right for any family.
     linear_score: bool | None = None  # whether the first score is a multiple of y − E[y]; None has it tested
     canonical_link: str | None = None  # the link under which the observed information is the expected one
+    concave_links: tuple[str, ...] = ()  # under which it has one maximum, given any further parameters
+    has_spikes: bool = False  # whether its likelihood is unbounded beside its maxima, where a scale is 0
     is_normal: bool = False
     allows_firth: bool = False
 

@@ -36,6 +36,8 @@ class Likelihood:
     has_dispersion: bool = field(metadata={"static": True})
     least_squares: bool = field(metadata={"static": True})
     builtin: bool = field(metadata={"static": True})
+    is_concave: bool = field(metadata={"static": True})  # in the first predictor, given the others
+    has_spikes: bool = field(metadata={"static": True})
 
     @property
     def has_edges(self) -> bool:
@@ -176,6 +178,8 @@ def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Li
         has_dispersion=family.has_dispersion,
         least_squares=family.is_gaussian and links[0].name == "identity",
         builtin=family.builtin,
+        is_concave=links[0].name in family.concave_links,
+        has_spikes=family.has_spikes,
     )
     return shared(likelihood)
 

@@ -44,7 +44,8 @@ class Estimates(NamedTuple):
         task: Task,
         basis: Basis | None = None,
         sides: np.ndarray | None = None,
-        separated: bool = False,
+        separated: bool | np.ndarray = False,
+        on_edge: np.ndarray | None = None,
     ) -> "Estimates":
         """Take the solver's outcome as it stands.
 
@@ -59,7 +60,9 @@ class Estimates(NamedTuple):
             counted = counted & ~basis.aliased
             empty = empty | basis.aliased.all(axis=1)
         if sides is not None:
-            coef, at_bound = np.where(sides != 0, sides * np.inf, coef), at_bound | (sides != 0)
+            coef, limited = np.where(sides != 0, sides * np.inf, coef), (sides != 0) & task.has_limits
+            at_bound, separated = at_bound | limited, separated | ((sides != 0) & ~limited).any(axis=1)
+        on_edge = on_edge if on_edge is not None and on_edge.any() else None
         spread, value, invalid = outcome.spread, outcome.value, task.invalid
         if invalid is not None:
             coef, point = (np.where(invalid[:, None], np.nan, a) for a in (coef, point))
@@ -68,13 +71,15 @@ class Estimates(NamedTuple):
             outcome.stop,
             empty=empty,
             singular=~(outcome.inflation < SINGULAR),
-            bounded=at_bound.any(axis=1),
+            bounded=at_bound.any(axis=1) | (False if on_edge is None else on_edge),
             separated=separated,
             invalid=False if invalid is None else invalid,
         )
         null = basis.null if basis and basis.null.any() else None
         known = coef, status, outcome.steps, outcome.nobs, spread, value, counted, at_bound
-        return cls(*known, point, outcome.cov, transform=basis and basis.transform, null=null)
+        return cls(
+            *known, point, outcome.cov, transform=basis and basis.transform, null=null, on_edge=on_edge
+        )
 
     @property
     def finite(self) -> np.ndarray:

@@ -4,12 +4,11 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from jaxlm.fitting import careful, nonlinear, streams
-from jaxlm.fitting.careful.edges import extreme_clearances, touches_edge
+from jaxlm.fitting import careful, nonlinear, restarts, streams
+from jaxlm.fitting.careful.edges import clearances, touches_edge
 from jaxlm.fitting.estimates import Collector, Estimates
 from jaxlm.fitting.plans import maximize
 from jaxlm.fitting.task import Task, roles_of
-from jaxlm.numerics.arrays import Array
 from jaxlm.numerics.batches import diagonals, take
 from jaxlm.numerics.conditioning import WELL_CONDITIONED, Basis, Roles
 from jaxlm.objectives import Regression
@@ -30,10 +29,17 @@ def estimate(task: Task) -> Estimates:
     with Progress(task.progress), nullcontext() if is_wide else serial_blas:
         if isinstance(task.batch, Stream):
             return streams.estimate(task, _estimate_linear)
-        if task.batch.objective.is_linear:
-            return _estimate_linear(task)
-        outcome, sides = nonlinear.settle(task)
-        return Estimates.of(outcome, task, sides=sides)
+        estimates = restarts.improved(task, _from_one_start(task), _from_one_start)
+        return (
+            estimates if task.batch.objective.is_linear else nonlinear.with_signs_as_started(task, estimates)
+        )
+
+
+def _from_one_start(task: Task) -> Estimates:
+    if task.batch.objective.is_linear:
+        return _estimate_linear(task)
+    outcome, sides, _, on_edge = nonlinear.settle(task)
+    return Estimates.of(outcome, task, sides=sides, on_edge=on_edge)
 
 
 def _estimate_linear(task: Task) -> Estimates:
@@ -89,12 +95,8 @@ def _fast_route(task: Task, basis: Basis | None) -> Outcome:
     if not batch.objective.likelihood.reaches_edges:
         return outcome
     # Where the slope happens to vanish on an edge, Newton converges there.
-    on_edge = touches_edge(batch.sum(_clearances, outcome.coef, join=np.maximum))
+    on_edge = touches_edge(batch.sum(clearances, outcome.coef, join=np.maximum))
     return outcome._replace(inflation=np.where(on_edge, np.inf, outcome.inflation))
-
-
-def _clearances(model: Regression, coef: Array) -> tuple[Array, Array]:
-    return extreme_clearances(model, model.predictors(coef)[0])
 
 
 def _suspects(outcome: Outcome, task: Task, refines: bool, basis: Basis | None) -> np.ndarray:

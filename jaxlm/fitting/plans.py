@@ -53,6 +53,11 @@ def _on_chunks(batch: Batch, run: Run, function: Callable[[Climber], Tree]) -> T
     return joined(list(results), [chunk.size for chunk in chunks])
 
 
+def completed_start(batch: Batch, start: Array, box: Box) -> Array:
+    """Return the start `(problems, p)` from which `maximize` would climb."""
+    return _starts(batch, Run(start, box, Rules(0, 0.0)))
+
+
 def _starts(batch: Batch, run: Run) -> Array:
     return _on_chunks(batch, run, lambda climber: climber.start().T)
 

@@ -135,10 +135,10 @@ def _finished(task: Task, guess: Estimates, settled: bool) -> Estimates:
         stream = stream.with_(limit=Limit(direction, guess.depth))
     start = np.where(np.isnan(guess.point), basis.to_working(task.start), guess.point)
     box = task.box.holding(basis.aliased | (diagonals(guess.unbounded) != 0))
-    outcome, sides = nonlinear.settle(replace(task, batch=stream, start=start, box=box))
+    outcome, sides, _, on_edge = nonlinear.settle(replace(task, batch=stream, start=start, box=box))
     if not settled:
         outcome = outcome._replace(stop=np.full(1, Stop.STALLED))
-    estimates = Estimates.of(outcome, task, basis, sides, separated)
+    estimates = Estimates.of(outcome, task, basis, sides, separated, on_edge)
     if not separated:
         return estimates
     coef = np.where(guess.unbounded.any(axis=2) & ~np.isfinite(guess.coef), guess.coef, estimates.coef)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlm.numerics.batches import take
 from jaxlm.numerics.conditioning import EPS, Roles
-from jaxlm.objectives import Box, Penalty
+from jaxlm.objectives import Box, Penalty, Regression
 from jaxlm.runtime import Batch
 from jaxlm.solvers import Rules
 
@@ -26,6 +26,13 @@ class Task:
     invalid: np.ndarray | None = None  # problems that hold bad values
     progress: bool | None = None
     restarts: int | None = None  # None leaves their number to the engine
+
+    @property
+    def has_limits(self) -> np.ndarray:
+        """Which coefficients `(1, p)` reach the end of a parameter's range at infinity, as log θ does."""
+        model = self.batch.objective
+        first = model.slices[0].stop if isinstance(model, Regression) else model.width
+        return np.arange(model.width)[None] >= first
 
     def select(self, index: np.ndarray) -> "Task":
         start, box, invalid = take((self.start, self.box, self.invalid), index)

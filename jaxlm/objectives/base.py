@@ -124,6 +124,10 @@ class Objective(ABC):
     def loglik_rows(self, coef: Array) -> Array:
         """Return the complete log-likelihood of each row: `(problems, rows)`."""
 
+    def value(self, coef: Array) -> Array:
+        """Return the `value` of `evaluate` alone."""
+        return self.loglik_rows(coef).sum(axis=1)
+
     def penalized(self, coef: Array) -> Evaluation:
         """Return the evaluation with its penalty, of an objective that holds all its rows."""
         at = self.evaluate(coef)

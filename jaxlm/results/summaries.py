@@ -103,7 +103,10 @@ def _single(fit: Base) -> Report:
     table = [["", "Estimate", "Std. error", letter, f"P(>|{letter}|)"], *zip(*columns, strict=True)]
     (key,) = _keys(fit, np.zeros(1, int))
     heading = _heading(fit) + [f"Problem: {key.removeprefix('problem=')}"] * bool(key)
-    statistics, remarks = [_rows(solution)], [*notes(solution), *spellings(fit._origin.encoders)]
+    statistics, remarks = (
+        [_rows(solution)],
+        [*notes(solution, fit._origin.layout is None), *spellings(fit._origin.encoders)],
+    )
     try:
         statistics += _statistics(solution)
     except ValueError as error:  # the estimates can be shown even if the caller has changed the data

@@ -64,7 +64,7 @@ def _callers_level() -> int:
     return level
 
 
-def notes(solution: Solution) -> Iterator[str]:
+def notes(solution: Solution, is_linear: bool) -> Iterator[str]:
     """Yield the remarks on a solution of one problem."""
     estimates, names = solution.estimates, np.array(solution.names, object)
     status, coef = Status(estimates.status[0]), estimates.coef[0]
@@ -73,7 +73,7 @@ def notes(solution: Solution) -> Iterator[str]:
     if estimates.null is not None:
         yield from _aliases(estimates.null[0], coef, names)
     if status == Status.NO_FINITE_MLE:
-        yield _separation(solution, names)
+        yield _separation(solution, names, is_linear)
     if (at_bound := estimates.at_bound[0]).any():
         places = [
             f"{name} = {number(value)}" for name, value in zip(names[at_bound], coef[at_bound], strict=True)
@@ -120,7 +120,7 @@ def _aliases(null: np.ndarray, coef: np.ndarray, names: np.ndarray) -> Iterator[
         yield f"Also aliased: {listed(names[aliased[_MOST_ALIASES:]])}."
 
 
-def _separation(solution: Solution, names: np.ndarray) -> str:
+def _separation(solution: Solution, names: np.ndarray, is_linear: bool) -> str:
     estimates, family = solution.estimates, solution.options.family
     coef = estimates.coef[0]
     at_fault = ~np.isfinite(coef) & estimates.counted[0] & ~estimates.at_bound[0]
@@ -130,7 +130,7 @@ def _separation(solution: Solution, names: np.ndarray) -> str:
     ]
     valid = "" if solution.is_robust else ", and lr_test is still valid"
     firth = ", or pass firth=True for finite estimates" * family.allows_firth
-    return (
-        f"Separation: the likelihood has no finite maximum in {listed(fates)}. The other estimates are at "
-        f"their limits{valid}. Merge or drop the columns at fault{firth}."
-    )
+    fate = f"has no finite maximum in {listed(fates)}. The other estimates are at their limits{valid}."
+    if not is_linear:
+        return f"The likelihood {fate} Fix or bound the parameters at fault, or simplify the model."
+    return f"Separation: the likelihood {fate} Merge or drop the columns at fault{firth}."

@@ -17,13 +17,18 @@ from jaxlm.numerics.conditioning import Basis
 from jaxlm.objectives import Box, Regression
 from jaxlm.solvers import Stop
 
-_BARRIERS = 10.0 ** np.arange(-1, -10, -2)
+BARRIERS = 10.0 ** np.arange(-1, -10, -2)
 
 
 def extreme_clearances(model: Regression, eta: Array) -> tuple[Array, Array]:
     """Return minus the least distance of a row from the edge, and the greatest. Both are maxima over rows."""
     distance = model.clearance(eta)
     return -distance.min(axis=1), namespace(eta).where(model.rows.usable, distance, 0).max(axis=1)
+
+
+def clearances(model: Regression, coef: Array) -> tuple[Array, Array]:
+    """Return the same at the coefficients `coef`."""
+    return extreme_clearances(model, model.predictors(coef)[0])
 
 
 def touches_edge(extremes: tuple[Array, Array]) -> Array:
@@ -37,16 +42,22 @@ def along_barrier(case: Case, attempt: Attempt) -> Attempt:
     rules, outcome = case.task.rules.patient(), attempt.outcome
     spread = np.where(outcome.spread > 0, outcome.spread, case.weights.sum(axis=1))
     unit = spread / case.model.rows.count.sum(axis=1)
-    walls = [replace(case, model=replace(case.model, barrier=size * unit)) for size in _BARRIERS]
-    attempt = walls[0].refit(attempt, np.full_like(case.start, np.nan), rules)
-    attempt = on_some(~np.isfinite(attempt.outcome.value), _from_inside, walls[0], attempt)
+    walls = [replace(case, model=replace(case.model, barrier=size * unit)) for size in BARRIERS]
+    attempt = _from_start(walls[0], attempt)
     for walled in walls[1:]:
+        # Where the likelihood falls only slowly, a heavy barrier pushes the means to infinity.
+        attempt = on_some(attempt.outcome.failed, _from_start, walled, attempt)
         etas = case.predictors(attempt)
         attempt = walled.refit(attempt, attempt.coef, rules, walled.curvature_weights(etas))
     distance, before = (case.model.clearance(eta[0]) for eta in (case.predictors(attempt), etas))
     on_edge = distance < before / 5
     attempt = on_some(on_edge.any(axis=1), _on_edge, case, attempt, on_edge)
     return on_some(~on_edge.any(axis=1), lambda some, last: some.refit(last, last.coef, rules), case, attempt)
+
+
+def _from_start(case: Case, attempt: Attempt) -> Attempt:
+    attempt = case.refit(attempt, np.full_like(case.start, np.nan), case.task.rules.patient())
+    return on_some(~np.isfinite(attempt.outcome.value), _from_inside, case, attempt)
 
 
 def _from_inside(case: Case, attempt: Attempt) -> Attempt:

@@ -49,8 +49,7 @@ def settle(case: Case, outcome: Outcome, shared: Basis, refines: bool) -> Estima
     stranded = unsettled & attempt.direction.any(axis=1) & attempt.outcome.failed
     attempt = on_some(stranded, _afresh, case, attempt)
     # What has no limit has a maximum, however far it is and however little is left to gain.
-    tireless = case.task.rules._replace(drift=-1.0)
-    attempt = on_some(unsettled & attempt.outcome.drifting, partial(_go_on, rules=tireless), case, attempt)
+    attempt = on_some(unsettled & attempt.outcome.drifting, _to_far_maximum, case, attempt)
     return estimates_of(case, attempt, local, refines)
 
 
@@ -82,6 +81,19 @@ def _go_on(case: Case, attempt: Attempt, rules: Rules) -> Attempt:
     stranded = ~np.isfinite(attempt.outcome.value)[:, None]
     attempt = attempt.with_outcome(coef=np.where(stranded, 0, attempt.outcome.coef))
     return case.refit(attempt, attempt.coef, rules, case.curvature_weights(case.predictors(attempt)))
+
+
+def _to_far_maximum(case: Case, attempt: Attempt) -> Attempt:
+    """Go on while the curvature fades, as it does between two of a probit's tails."""
+    tireless, far = partial(_go_on, rules=case.task.rules._replace(drift=-1.0)), attempt
+    for _ in range(3):  # each run ends where its coordinates have become ill conditioned
+        far = on_some(~far.converged, tireless, case, far)
+    if not (case.model.likelihood.is_concave and len(case.model.designs) == 1 and case.model.penalty is None):
+        return far
+    # If rounding hides the maximum, the first point is a tiny share of a standard error from it.
+    hidden = np.flatnonzero(~far.converged)
+    level = take(attempt, hidden).with_outcome(stop=np.full(len(hidden), Stop.CONVERGED))
+    return put(far, hidden, level, case.size) if hidden.size else far
 
 
 def _seek_limits(case: Case, attempt: Attempt, waiting: np.ndarray, exhaustive: bool) -> Attempt:

@@ -67,7 +67,7 @@ class Landscape:
         elif not model.is_linear:
             rules = rules._replace(max_iter=_MOST_STEPS)
         start = task.start if model.least_squares else start
-        task = replace(task, start=start, rules=rules, optimizer="newton")
+        task = replace(task, start=start, rules=rules, optimizer="newton", restarts=0)
         step = max(1, _ENTRIES // model.width**2)
         if len(problem) <= step:
             return self._climb(task, problem, rough)

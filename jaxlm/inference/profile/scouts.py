@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm.fitting import Task
+from jaxlm.fitting.scatter import scattered, shares
 from jaxlm.inference import refits, wald
 from jaxlm.inference.profile.landscape import Landscape, Points, joined
 from jaxlm.numerics.arrays import Array
 from jaxlm.numerics.batches import diagonals, put, take
-from jaxlm.objectives import Box, Objective
+from jaxlm.objectives import Objective
 
 _TESTED = 16  # points at which the curvature is looked at
 _NEIGHBOURS = 4
-_RADIUS = 3.0  # standard errors, within which half of the starts lie
 _FEW_ROWS = 500  # up to which chance makes other maxima, even beside a regular one
 _SPIKE = 10.0  # the gain in the statistic from which a climb without an end is degenerate
 
@@ -44,7 +44,7 @@ def wavy(landscape: Landscape, problem: np.ndarray) -> np.ndarray:
     if not problem.size or (model.is_linear and landscape.solution.options.family.is_canonical):
         return np.zeros(centre.shape, bool)
     box = take(task.box, problem)
-    points = _scattered(centre, landscape.scale[problem], box, _TESTED)
+    points = scattered(centre, landscape.scale[problem], box, _TESTED)
     batch = task.batch.select(problem.repeat(_TESTED))
     curvatures = batch.sum(_curvatures, points.reshape(-1, model.width)).reshape(points.shape)
     return ~(curvatures >= 0).all(axis=1) & ~box.held
@@ -64,8 +64,8 @@ def scout(
     that each point belongs to, and the points, of which the last are the climbs, problem by problem.
     """
     (size, width), (starts, climbs) = around.shape, effort
-    scattered = _scattered(around, landscape.scale[problem], task.box, starts)
-    start = np.where(varied[:, None], scattered, task.box.clip(around)[:, None]).reshape(-1, width)
+    points = scattered(around, landscape.scale[problem], task.box, starts)
+    start = np.where(varied[:, None], points, task.box.clip(around)[:, None]).reshape(-1, width)
     owner = np.arange(size).repeat(starts)
     held = refits.holding(task.select(owner), varied[owner], start)
     ranked = landscape.evaluated(held, problem[owner], start)
@@ -103,27 +103,12 @@ def genuine(landscape: Landscape, problem: np.ndarray, start: np.ndarray) -> np.
 
 def _peaks(heights: np.ndarray, varied: np.ndarray) -> np.ndarray:
     """Tell which starts `(problems, starts)` beat their neighbours, and so may lead to different maxima."""
-    shares, peaks = _shares(heights.shape[1], varied.shape[1]), np.zeros(heights.shape, bool)
+    places, peaks = shares(heights.shape[1], varied.shape[1]), np.zeros(heights.shape, bool)
     for index, columns in wald.patterns(varied):
-        apart = np.linalg.norm(shares[:, None, columns] - shares[:, columns], axis=2)
+        apart = np.linalg.norm(places[:, None, columns] - places[:, columns], axis=2)
         neighbours = np.argsort(apart, axis=1)[:, : 1 + _NEIGHBOURS]
         peaks[index] = (heights[index][:, :, None] >= heights[index][:, neighbours]).all(axis=2)
     return peaks & np.isfinite(heights)
-
-
-def _shares(count: int, width: int) -> np.ndarray:
-    """Return a Latin hypercube `(count, width)`, which is the same in every call."""
-    ranks = np.random.default_rng(0).permuted(np.tile(np.arange(count), (width, 1)), axis=1)
-    return (ranks.T + 0.5) / count
-
-
-def _scattered(around: np.ndarray, scale: np.ndarray, box: Box, count: int) -> np.ndarray:
-    """Return `(problems, count, p)`: between two bounds and on them, or else with heavy tails `around`."""
-    shares = _shares(count, around.shape[1])
-    lower, upper = (bound[:, None] for bound in box)
-    nearby = around[:, None] + _RADIUS * scale[:, None] * np.tan(3 * (shares - 0.5))
-    anywhere = lower + (upper - lower) * (1.2 * shares - 0.1)
-    return np.where(np.isfinite(anywhere), anywhere, nearby).clip(lower, upper)
 
 
 def _curvatures(model: Objective, coef: Array) -> Array:

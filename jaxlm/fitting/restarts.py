@@ -1,0 +1,153 @@
+"""Looks for a higher maximum from further starts, as one more batch.
+
+All starts climb roughly. Only those that get above their problem's fit are then fitted in full.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from jaxlm.fitting import plans, starts
+from jaxlm.fitting.estimates import Collector, Estimates
+from jaxlm.fitting.scatter import scattered
+from jaxlm.fitting.status import Status
+from jaxlm.fitting.task import Task
+from jaxlm.numerics.batches import diagonals, repeated_for, take
+from jaxlm.objectives import Objective, Regression
+
+_USUAL = 12  # starts
+_ROWS_PER_COEFFICIENT = 25  # up to which chance makes other maxima, even beside a regular one
+_ROUGH = 1e-6, 40  # the tolerance and the steps of a climb
+_FINISHED = 3  # climbs of a problem that are fitted in full
+_HIGHER = 1e-5  # the gain in log-likelihood from which another maximum is kept
+_ENTRIES = 2**22  # of the covariances that one batch of climbs returns
+
+Fit = Callable[[Task], Estimates]
+
+
+def improved(task: Task, estimates: Estimates, fit: Fit) -> Estimates:
+    """Return the `estimates` that `fit` has made of `task`, with any better maximum in their place."""
+    doubtful, count = _doubtful(task, estimates)
+    if not (count and doubtful.any()):
+        return estimates
+    collector, index = Collector(estimates, task.batch.size), np.flatnonzero(doubtful)
+    step = max(1, _ENTRIES // (count * task.batch.objective.width**2))
+    for some in np.split(index, range(step, len(index), step)):
+        first = take(estimates._replace(inverse=None), some)
+        problems, candidates = _candidates(task.select(some), first, count)
+        if problems.size:
+            again = fit(replace(task.select(some[problems]), start=candidates))
+            winners = _winners(problems, again, _to_beat(task.batch.objective, first))
+            if winners.size:
+                collector.replace(some[problems[winners]], take(again, winners))
+    return collector.estimates()
+
+
+def _doubtful(task: Task, estimates: Estimates) -> tuple[np.ndarray, int]:
+    """Return which problems get further starts, and how many."""
+    model, status = task.batch.objective, estimates.status
+    has_rows = (status != Status.INVALID_DATA) & (estimates.nobs > 0)
+    if task.restarts is not None:
+        return has_rows, 0 if model.least_squares else task.restarts
+    troubled = has_rows & (status != Status.CONVERGED) & (status != Status.NO_FINITE_MLE)
+    if task.optimizer != "newton" or task.rules.max_iter < 50:  # the caller has asked for one particular run
+        return troubled, 0
+    if not isinstance(model, Regression) or model.is_curve:
+        return troubled, _USUAL
+    if not model.likelihood.builtin or not np.isnan(task.start).all():
+        return troubled, 0
+    if model.likelihood.is_concave:  # given its further parameters, one of which may wrongly be at its limit
+        return troubled, int(len(model.designs) > 1)
+    is_small = estimates.nobs <= _ROWS_PER_COEFFICIENT * model.width
+    return troubled | ((status == Status.CONVERGED) & is_small), _USUAL
+
+
+def _has_maximum(estimates: Estimates) -> np.ndarray:
+    return np.asarray(estimates.status <= Status.BOUNDARY)
+
+
+def _to_beat(model: Objective, estimates: Estimates) -> np.ndarray:
+    """Return the height from which another maximum is better. Any is better than a spike."""
+    value, failed = estimates.value, ~_has_maximum(estimates)
+    margin = _HIGHER * estimates.spread / estimates.nobs + 1e-12 * np.abs(value)
+    on_spike = failed & (isinstance(model, Regression) and model.likelihood.has_spikes)
+    return np.where(on_spike | np.isnan(value + margin), -np.inf, value + np.where(failed, -margin, margin))
+
+
+def _candidates(task: Task, first: Estimates, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the best few ends `(candidates, p)` of climbs that beat the `first` fit, after their problems."""
+    size = task.batch.size
+    if first.null is not None:
+        task = replace(task, box=task.box.holding(diagonals(first.null) != 0))
+    centre, owners = _centre(task, first), np.arange(size).repeat(count)
+    many = task.select(owners)
+    start = (
+        centre
+        if count == 1 and task.restarts is None
+        else _possible(many, _starts(task, centre, count), centre[owners])
+    )
+    ends = plans.maximize(many.batch, start, many.box, task.rules.rough(*_ROUGH))
+    height = np.where(
+        ends.value > _to_beat(task.batch.objective, first)[owners], ends.value, -np.inf
+    ).reshape(size, count)
+    # One that is still rising may be on a spike without a top, so it must not crowd out those that have one.
+    order = np.lexsort((-height, ends.failed.reshape(size, count) | np.isinf(height)))
+    ranked = np.take_along_axis(height, order, axis=1)
+    wanted = np.isfinite(ranked) & ~np.isclose(ranked, np.roll(ranked, 1, axis=1), 1e-7, 0)
+    wanted[:, 0] = np.isfinite(ranked[:, 0])
+    problems, places = np.nonzero(wanted & (wanted.cumsum(axis=1) <= _FINISHED))
+    return problems, ends.coef[problems * count + order[problems, places]]
+
+
+def _centre(task: Task, first: Estimates) -> np.ndarray:
+    """Return the fit if it is a regular maximum. Else return the start, with limits of further predictors at 0."""
+    start = plans.completed_start(task.batch, task.start, task.box)
+    if not task.batch.objective.is_linear:
+        return np.where((first.status == Status.CONVERGED)[:, None], first.finite, start)
+    centre = np.where(_has_maximum(first)[:, None] & np.isfinite(first.coef), first.finite, start)
+    return task.box.clip(np.where(np.isinf(first.coef) & _has_maximum(first)[:, None], 0, centre))
+
+
+def _starts(task: Task, centre: np.ndarray, count: int) -> np.ndarray:
+    """Return `count` starts for each problem, problem by problem: `(starts, p)`."""
+    model = task.batch.objective
+    points = scattered(centre, _root(task, centre), task.box, count)
+    if not model.is_linear:  # other maxima are then often as far away as the parameters are large
+        given = repeated_for(np.where(np.isnan(task.start), centre, task.start), len(centre))
+        sizes = np.maximum(np.abs(given), np.abs(centre))
+        points[:, ::2] = scattered(given, np.where(sizes > 0, sizes, 1) / 6, task.box, count)[:, ::2]
+    if (stride := starts.stride(model, task.batch.sum)) is not None:
+        points = points.clip((centre - stride)[:, None], (centre + stride)[:, None])
+        # A maximum may also be at the limit of the last further parameter, as that of least squares is.
+        points[:, 0], points[:, 0, -1] = centre, centre[:, -1] + 2 * np.nan_to_num(stride[:, -1], posinf=0)
+    return task.box.clip(points.swapaxes(0, 1)).swapaxes(0, 1).reshape(-1, model.width)
+
+
+def _root(task: Task, centre: np.ndarray) -> np.ndarray:
+    """Return the root `(problems, p, p)` of what would be the covariance, were `centre` a maximum."""
+    at, free = task.batch.sum(type(task.batch.objective).evaluate, centre, repeated=True), ~task.box.held
+    sizes = np.sqrt(np.abs(diagonals(at.information)))
+    scale = np.where(free & (sizes > 0) & np.isfinite(sizes), 1 / sizes, 0)
+    spectrum, axes = np.linalg.eigh(np.nan_to_num(at.information * scale[:, None] * scale[..., None]))
+    unit = np.sqrt(at.spread / at.nobs)[:, None, None]
+    # The symmetric root does not depend on the signs or the order of the axes.
+    return unit * scale[..., None] * (axes / np.sqrt(np.abs(spectrum).clip(1e-6))[:, None] @ axes.mT)
+
+
+def _possible(task: Task, start: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Return the starts, each drawn towards its `centre` until the likelihood is finite there."""
+    start, index = np.array(start), np.arange(len(start))
+    for _ in range(8):
+        value = task.batch.select(index).sum(type(task.batch.objective).value, start[index])
+        if not (index := index[~np.isfinite(value)]).size:
+            break
+        start[index] = (start[index] + centre[index]) / 2
+    return start
+
+
+def _winners(problems: np.ndarray, again: Estimates, to_beat: np.ndarray) -> np.ndarray:
+    """Return the best of the full fits `again` for each of their `problems`, if it is high enough."""
+    better = np.flatnonzero(_has_maximum(again) & (again.value > to_beat[problems]))
+    better = better[np.argsort(-again.value[better], kind="stable")]
+    return better[np.unique(problems[better], return_index=True)[1]]
