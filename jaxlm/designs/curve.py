@@ -50,7 +50,7 @@ class Curve(Design):
 
         row, scalar = jax.ShapeDtypeStruct((rows,), float), jax.ShapeDtypeStruct((), float)
         example = (jax.tree.map(lambda _: row, x), [scalar] * len(names))
-        return cls(trace(mean, example, "The curve"), x, len(names))
+        return cls(trace(mean, example, "The curve", parameters=(False, True)), x, len(names))
 
     @property
     def width(self) -> int:
@@ -73,7 +73,7 @@ class Curve(Design):
     def bend(self, coef: Array, slopes: Array, usable: Array) -> Array | None:
         if not self.bends:
             return None
-        bend = over_problems(_bend, self, coef, slopes, usable)
+        bend = over_problems(_bend, self, coef, slopes)
         return bend if self.counts is None else namespace(bend).where(self.counts[:, None, None], bend, 0)
 
     def with_bend(self, wanted: bool) -> Self:
@@ -98,10 +98,10 @@ def _derivatives(curve: Curve, coef: Array, usable: Array) -> tuple[Array, ...]:
     return tuple(jnp.where(usable, in_each(np.eye(curve.size)), 0))
 
 
-def _bend(curve: Curve, coef: Array, slopes: Array, usable: Array) -> Array:
+def _bend(curve: Curve, coef: Array, slopes: Array) -> Array:
     def weighted(at: Any) -> Array:
-        return (jnp.where(usable, curve.mean(at), 0) * slopes).sum()
+        return curve.function.total((curve.x, list(at)), slopes)
 
     if curve.function.goes_by_pairs(curve.size):
         return -as_matrix(derivatives(weighted, list(coef))[2])
-    return jax.jacfwd(lambda at: (jnp.stack(_derivatives(curve, at, usable)) * slopes).sum(axis=1))(coef)
+    return jax.jacfwd(jax.jacfwd(weighted))(coef)

@@ -4,7 +4,7 @@ These are JAX functions of single numbers. `numerics.mapping.over_rows` applies 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -63,6 +63,9 @@ class Likelihood:
         """Return a value that predictor k can take."""
         high = np.inf if k else self.domain[1]
         return -1.0 if high <= 0 else 0.5 if high == 1 else 1.0
+
+    def with_guards(self) -> "Likelihood":
+        return replace(self, programs={name: one.with_guards() for name, one in self.programs.items()})
 
     def knows(self, hook: str) -> bool:
         return hook in self.programs
@@ -149,6 +152,7 @@ def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Li
             example,
             label,
             numbers_vary=not family.builtin or family.power is not None,
+            parameters={name: name in parameters for name in example},
         )
         is_ratio = isinstance(program.shapes, tuple) and what == "start"
         outputs = program.shapes if is_ratio else [program.shapes]
@@ -157,8 +161,7 @@ def _trace(family: Family, columns: tuple[str, ...], dtype: np.dtype[Any]) -> Li
         return program
 
     loglik = traced("log-likelihood", family.loglik, forms)
-    varies = {name: name in forms for name in loglik.arguments}
-    programs = {"loglik": loglik, "kernel": loglik.without_constant_terms(varies)}
+    programs = {"loglik": loglik, "kernel": loglik.without_constant_terms()}
     for name in ("mean", "variance", "information", "saturated"):
         if callable(hook := getattr(family, name)):
             programs[name] = traced(name, hook, forms)

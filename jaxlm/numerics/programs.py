@@ -10,25 +10,39 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 
 from jaxlm.numerics.derivatives import FEW_NUMBERS
+from jaxlm.numerics.guards import guarded
+from jaxlm.numerics.modes import NUMERICAL, USUAL, Mode, Modes, best_modes, has_modes, in_modes, primitives_in
 from jaxlm.numerics.steps import Steps
 
 _DEEPEST_RULE = 3  # derivatives that are ever taken of a user's function: `solve` under `grad` takes three
 
 
+class Remedy(IntEnum):
+    """What is done about derivatives that are not finite where the function is. Later ones cost more."""
+
+    NONE = 0
+    GUARDS = 1
+    FORWARD_GUARDS = 2  # which also ignore an infinite slope in the branch that a `where` does not take
+    DIFFERENCES = 3
+
+
 class _Code:
     """A jaxpr that compares by content. Its inputs are what was captured, and then the argument's leaves."""
 
-    def __init__(self, jaxpr: Jaxpr, inputs: Any, outputs: Any) -> None:
+    def __init__(self, jaxpr: Jaxpr, inputs: Any, outputs: Any, varies: tuple[bool, ...]) -> None:
         self.jaxpr, self.inputs, self.outputs = jaxpr, inputs, outputs
-        self._key = (_content(jaxpr), inputs, outputs)
+        self.varies = varies  # which of the jaxpr's inputs are parameters
+        self._key = (_content(jaxpr), inputs, outputs, varies)
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -40,6 +54,15 @@ class _Code:
     @cached_property
     def steps(self) -> Steps:
         return Steps(ClosedJaxpr(self.jaxpr, []))
+
+    @cached_property
+    def modes(self) -> Modes:
+        return best_modes(self.jaxpr, self.varies) if len(self.jaxpr.outvars) == 1 else USUAL
+
+    @cached_property
+    def reverses(self) -> bool:
+        loops = any(one.name == "while" for one in primitives_in(self.jaxpr))
+        return not loops or has_modes(self.jaxpr, self.varies, Mode.REVERSE, Mode.FORWARD)
 
 
 @lru_cache(512)
@@ -55,15 +78,55 @@ class Program:
 
     captured: tuple[Any, ...]
     code: _Code = field(metadata={"static": True})
+    remedy: Remedy = field(default=Remedy.NONE, metadata={"static": True})
+    stretch: Any = None  # scales the widths of any differences, so that their error can be measured
 
     def __call__(self, argument: Any) -> Any:
+        leaves = self._leaves(argument)
+        if self.modes == USUAL:
+            return self.code.outputs.unflatten(self._outputs(leaves))
+        return self._in_modes(lambda given: self._outputs(given)[0], leaves)
+
+    def total(self, argument: Any, weights: Any = None) -> jax.Array:
+        """Return the sum of its values, of which those with `weights` of 0 are left out, whatever they are.
+
+        In reverse mode that takes one pass, where the values would each take their own.
+        """
+
+        def of_leaves(given: list[Any]) -> jax.Array:
+            values, weights = self._outputs(given[:-1])[0], given[-1]
+            return (values if weights is None else jnp.where(weights != 0, weights * values, 0)).sum()
+
+        leaves = [*self._leaves(argument), weights]
+        return of_leaves(leaves) if self.modes == USUAL else self._in_modes(of_leaves, leaves)
+
+    def _in_modes(self, function: Callable[[list[Any]], jax.Array], leaves: list[Any]) -> jax.Array:
+        return in_modes(function, self.modes, leaves, 1.0 if self.stretch is None else self.stretch)
+
+    def _outputs(self, leaves: list[Any]) -> list[jax.Array]:
+        if self.remedy in (Remedy.GUARDS, Remedy.FORWARD_GUARDS):
+            return guarded(self.code.jaxpr, self.code.varies, *leaves)
+        return jax.core.eval_jaxpr(self.code.jaxpr, (), *leaves)
+
+    def _leaves(self, argument: Any) -> list[Any]:
         leaves = self.code.inputs.flatten_up_to(argument)
         wanted = self.code.jaxpr.invars[len(self.captured) :]
         leaves = [
             np.asarray(a, v.aval.dtype) if type(a) is float else a
             for a, v in zip(leaves, wanted, strict=True)
         ]
-        return self.code.outputs.unflatten(jax.core.eval_jaxpr(self.code.jaxpr, (), *self.captured, *leaves))
+        return [*self.captured, *leaves]
+
+    @property
+    def modes(self) -> Modes:
+        """How its first and second derivatives are taken."""
+        is_numerical = self.remedy is Remedy.DIFFERENCES and len(self.code.jaxpr.outvars) == 1
+        return NUMERICAL if is_numerical else self.code.modes
+
+    @property
+    def reverses(self) -> bool:
+        """Whether reverse mode suits it."""
+        return self.modes != USUAL or (self.remedy is not Remedy.FORWARD_GUARDS and self.code.reverses)
 
     @property
     def arguments(self) -> list[str]:
@@ -84,12 +147,16 @@ class Program:
 
         That would repeat any loop in it for each pair.
         """
-        return parameters <= FEW_NUMBERS and self.code.steps.runs_in_numpy
+        return parameters <= FEW_NUMBERS and self.code.steps.runs_in_numpy and self.modes == USUAL
 
-    def without_constant_terms(self, varies: Any) -> "Program":
-        """Return the program less its additive terms that no input marked in `varies` reaches."""
-        jaxpr, _ = _drop_constants(self.code.jaxpr, [False] * len(self.captured) + jax.tree.leaves(varies))
-        return replace(self, code=_first_alike(_Code(jaxpr, self.code.inputs, self.code.outputs)))
+    def with_guards(self) -> "Program":
+        return replace(self, remedy=Remedy.GUARDS)
+
+    def without_constant_terms(self) -> "Program":
+        """Return the program less its additive terms that no parameter reaches."""
+        code = self.code
+        jaxpr, _ = _drop_constants(code.jaxpr, list(code.varies))
+        return replace(self, code=_first_alike(_Code(jaxpr, code.inputs, code.outputs, code.varies)))
 
 
 def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -97,10 +164,13 @@ def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
     return inspect.unwrap(function, stop=lambda f: not isinstance(f, jax.stages.Wrapped))
 
 
-def trace(function: Callable[[Any], Any], example: Any, what: str, numbers_vary: bool = True) -> Program:
+def trace(
+    function: Callable[[Any], Any], example: Any, what: str, numbers_vary: bool = True, parameters: Any = True
+) -> Program:
     """Trace `function` at the shapes of `example`. `what` names it in errors.
 
     If `numbers_vary`, those that it reads are captured, so that it is the same program with other values.
+    `parameters` is a prefix of the tree `example`, which is false for the parts that are data.
     """
     try:
         closed, outputs = jax.make_jaxpr(lambda argument: function(argument), return_shape=True)(example)
@@ -115,7 +185,9 @@ def trace(function: Callable[[Any], Any], example: Any, what: str, numbers_vary:
             "jax.numpy (jnp.exp, jnp.log) and jax.scipy instead."
         ) from error
     jaxpr, numbers = _opened(closed.jaxpr, numbers_vary)
-    code = _Code(jaxpr, jax.tree.structure(example), jax.tree.structure(outputs))
+    own = jax.tree.leaves(jax.tree.broadcast(parameters, example))
+    varies = (False,) * (len(jaxpr.invars) - len(own)) + tuple(own)
+    code = _Code(jaxpr, jax.tree.structure(example), jax.tree.structure(outputs), varies)
     return Program((*map(_kept, closed.consts), *numbers), _first_alike(code))
 
 

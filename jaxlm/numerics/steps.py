@@ -53,7 +53,13 @@ class Steps:
     @cached_property
     def is_scalar(self) -> bool:
         """Whether every step works on single numbers, so that arrays of them need only broadcast."""
-        return all(_is_elementwise(s.equation) and not s.equation.outvars[0].aval.shape for s in self._steps)
+        return all(is_elementwise(s.equation) and not s.equation.outvars[0].aval.shape for s in self._steps)
+
+    @property
+    def is_entrywise(self) -> bool:
+        """Whether each entry of a result depends only on the entries of the inputs that broadcast to it."""
+        equations = [step.equation for step in self._steps]
+        return all(is_elementwise(e) or e.primitive.name == "broadcast_in_dim" for e in equations)
 
     @property
     def runs_in_numpy(self) -> bool:
@@ -186,7 +192,7 @@ def _rule(equation: JaxprEqn) -> primitives.Rule | None:
     return primitives.rule_for(equation.primitive.name, equation.params, types[0])
 
 
-def _is_elementwise(equation: JaxprEqn) -> bool:
+def is_elementwise(equation: JaxprEqn) -> bool:
     name, settings = equation.primitive.name, equation.params
     return bool(_rule(equation) and primitives.elementwise(name, settings, equation.outvars[0].aval.dtype))
 
