@@ -118,7 +118,7 @@ def mle(
 
         examples = [jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in rows.arrays]
         example = FreeForm.parameters(np.zeros(len(names))), examples
-        retrace = partial(trace, scalar_or_rows, example, "The log-likelihood")
+        retrace = partial(trace, scalar_or_rows, example, "The log-likelihood", parameters=(True, False))
         model = FreeForm(shared(retrace()), rows.flattened(shape), len(names))
         require_aligned(model)
         context = _row_context(chosen, model)._replace(watch=Watch.of(model.data))

@@ -70,11 +70,11 @@ def _row_scores(model: FreeForm, coef: Array) -> Array:
 
 def _derivatives(model: FreeForm, coef: Array) -> tuple[Array, Array, Array]:
     def total(at: Any) -> Array:
-        return _rows(model, at).sum()
+        return model.function.total((model.parameters(at), model.data), model.count)
 
     def slope(at: Array) -> tuple[Array, tuple[Array, Array]]:
-        # Few parameters go forwards, which a `where` around a NaN or a `while_loop` cannot upset.
-        if model.size <= FEW_NUMBERS:
+        # Few parameters go forwards, which a `where` around a NaN cannot upset.
+        if model.size <= FEW_NUMBERS or not model.function.reverses:
             value, score = total(at), jax.jacfwd(total)(at)
         else:
             value, score = jax.value_and_grad(total)(at)
