@@ -4,7 +4,7 @@ These are JAX functions of single numbers. `numerics.mapping.over_rows` applies 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -63,9 +63,6 @@ class Likelihood:
         """Return a value that predictor k can take."""
         high = np.inf if k else self.domain[1]
         return -1.0 if high <= 0 else 0.5 if high == 1 else 1.0
-
-    def with_guards(self) -> "Likelihood":
-        return replace(self, programs={name: one.with_guards() for name, one in self.programs.items()})
 
     def knows(self, hook: str) -> bool:
         return hook in self.programs

@@ -36,6 +36,9 @@ class Estimates(NamedTuple):
     direction: Any = None
     depth: Any = None
     on_edge: Any = None  # which problems are held where a mean is on the edge of its range
+    remedy: Any = None  # the `Remedy` that the derivatives of a user's function needed
+    differenced: Any = None  # the lowest order of derivative that was taken by differences, or 0
+    difference_error: Any = None  # what that did to the results, in standard errors
 
     @classmethod
     def of(

@@ -1,10 +1,11 @@
 """Fits a batch: every problem takes the fast route, and the few that look doubtful the careful one."""
 
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
-from jaxlm.fitting import careful, nonlinear, restarts, streams
+from jaxlm.fitting import careful, nonlinear, restarts, slopes, streams
 from jaxlm.fitting.careful.edges import clearances, touches_edge
 from jaxlm.fitting.estimates import Collector, Estimates
 from jaxlm.fitting.plans import maximize
@@ -28,8 +29,10 @@ def estimate(task: Task) -> Estimates:
     is_wide = task.batch.size == 1 and task.batch.objective.width >= 256
     with Progress(task.progress), nullcontext() if is_wide else serial_blas:
         if isinstance(task.batch, Stream):
-            return streams.estimate(task, _estimate_linear)
-        estimates = restarts.improved(task, _from_one_start(task), _from_one_start)
+            return slopes.with_remedies(task, partial(streams.estimate, in_memory=_estimate_linear))
+        first = slopes.with_remedies(task, _from_one_start)
+        task, again = slopes.as_fitted(task, first), partial(slopes.to_their_error, fit=_from_one_start)
+        estimates = restarts.improved(task, first, again)._replace(remedy=first.remedy)
         return (
             estimates if task.batch.objective.is_linear else nonlinear.with_signs_as_started(task, estimates)
         )

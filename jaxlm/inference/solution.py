@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxlm.families import bind
-from jaxlm.fitting import Estimates, estimate
+from jaxlm.fitting import Estimates, estimate, slopes
 from jaxlm.inference import distributions, statistics
 from jaxlm.inference.covariance import Covariance, covariance
 from jaxlm.inference.data import Data
@@ -40,6 +40,7 @@ class Solution(Fitted):
     def of(cls, problem: Problem, estimates: Estimates) -> "Solution":
         """Join a problem with its estimates."""
         task, names, options, context, _ = problem
+        task = slopes.as_fitted(task, estimates)
         model = task.batch.objective
         context.watch.digests()
         if not isinstance(model, Regression) and not model.has_rows:

@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 
+from jaxlm.numerics.arrays import Tree
 from jaxlm.numerics.derivatives import FEW_NUMBERS
 from jaxlm.numerics.guards import guarded
 from jaxlm.numerics.modes import NUMERICAL, USUAL, Mode, Modes, best_modes, has_modes, in_modes, primitives_in
@@ -149,14 +150,24 @@ class Program:
         """
         return parameters <= FEW_NUMBERS and self.code.steps.runs_in_numpy and self.modes == USUAL
 
-    def with_guards(self) -> "Program":
-        return replace(self, remedy=Remedy.GUARDS)
-
     def without_constant_terms(self) -> "Program":
         """Return the program less its additive terms that no parameter reaches."""
         code = self.code
         jaxpr, _ = _drop_constants(code.jaxpr, list(code.varies))
         return replace(self, code=_first_alike(_Code(jaxpr, code.inputs, code.outputs, code.varies)))
+
+
+def with_guards(tree: Tree) -> Tree:
+    """Return `tree` with guards in each of its programs."""
+
+    def is_program(node: object) -> bool:
+        return isinstance(node, Program)
+
+    return jax.tree.map(
+        lambda leaf: replace(leaf, remedy=Remedy.GUARDS) if is_program(leaf) else leaf,
+        tree,
+        is_leaf=is_program,
+    )
 
 
 def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxlm.families import Family, bind, find_family
-from jaxlm.numerics.programs import Program
+from jaxlm.numerics.programs import Program, Remedy
 from jaxlm.results.base import Base
 from jaxlm.runtime import Batch, precise
 
@@ -55,8 +55,8 @@ def _codes(tree: Any) -> list[Any]:
     return [leaf.code for leaf in leaves if isinstance(leaf, Program)]
 
 
-def _program(captured: tuple[Any, ...], codes: list[Any], place: int) -> Program:
-    return Program(captured, codes[place])
+def _program(captured: tuple[Any, ...], codes: list[Any], place: int, remedy: Remedy) -> Program:
+    return Program(captured, codes[place], remedy)
 
 
 def _rewrap(jitted: Any, state: tuple[Any, Any]) -> None:
@@ -82,7 +82,7 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Program):
-            return _program, (value.captured, self.recipe, self.codes.index(value.code))
+            return _program, (value.captured, self.recipe, self.codes.index(value.code), value.remedy)
         if isinstance(value, Family) and value.builtin:
             link = value.links[value.parameters[0]].name
             return find_family, (value.name, link, value.power, "sigma" in value.parameters)
