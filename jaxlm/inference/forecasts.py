@@ -153,7 +153,7 @@ def hook_value(likelihood: Likelihood, values: Values, etas: Etas, name: str) ->
 
 def _slopes(likelihood: Likelihood, values: Values, etas: Etas, name: str) -> list[Array]:
     """Return a hook's derivative in each predictor."""
-    return jax.grad(lambda at: likelihood.call(name, values, at))(etas)
+    return jax.jacfwd(lambda at: likelihood.call(name, values, at))(etas)
 
 
 def _method(likelihood: Likelihood, values: Values, etas: Etas, name: str) -> Array:

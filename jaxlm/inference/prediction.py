@@ -13,6 +13,7 @@ from jaxlm.designs import Curve
 from jaxlm.inference.matrices import CANCELLED
 from jaxlm.inference.refits import reached
 from jaxlm.inference.solution import Solution
+from jaxlm.numerics.programs import with_guards
 from jaxlm.runtime import Segments
 from jaxlm.runtime.compiler import for_each_problem
 
@@ -261,7 +262,10 @@ def covariances(new: NewRows) -> np.ndarray:
 def _linear(design: NewDesign, solution: Solution) -> NewDesign:
     if design.curve is None:
         return design
-    tangent = for_each_problem(_tangent, design.curve, solution.estimates.finite[:, solution.slices[0]])
+    coef = solution.estimates.finite[:, solution.slices[0]]
+    tangent = for_each_problem(_tangent, design.curve, coef)
+    if not np.isfinite(tangent).all():  # as at a dose of 0, which the fit itself need not have had
+        tangent = for_each_problem(_tangent, with_guards(design.curve), coef)
     return NewDesign([Columns(design.curve.width, np.asarray(tangent))])
 
 

@@ -12,7 +12,7 @@ from jaxlm.inference.distributions import Test
 from jaxlm.inference.refits import reached
 from jaxlm.inference.solution import Solution
 from jaxlm.numerics.batches import apply, repeated_for, shared, take
-from jaxlm.numerics.programs import Program
+from jaxlm.numerics.programs import Program, with_guards
 from jaxlm.runtime.compiler import for_each_problem
 
 _ENTRIES = 2**22  # of the Jacobians that are held at once
@@ -127,8 +127,16 @@ def linearized(program: Program, coef: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return values, slopes
 
 
+def linearized_safely(program: Program, coef: np.ndarray) -> tuple[Program, np.ndarray, np.ndarray]:
+    """Return the program, with guards if its gradients need them, and then what `linearized` does."""
+    values, slopes = linearized(program, coef)
+    if (np.isfinite(values) & ~np.isfinite(slopes).all(axis=-1)).any():
+        return with_guards(program), *linearized(with_guards(program), coef)
+    return program, values, slopes
+
+
 def delta(solution: Solution, program: Program) -> tuple[np.ndarray, np.ndarray]:
     """Return the value and standard error of a function of the vector of coefficients."""
-    values, slopes = linearized(program, solution.estimates.coef)
+    _, values, slopes = linearized_safely(program, solution.estimates.coef)
     shape = (len(values), *program.shapes.shape)
     return values.reshape(shape), errors(solution, slopes).reshape(shape)

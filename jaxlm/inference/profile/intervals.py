@@ -38,7 +38,7 @@ def of_function(landscape: Landscape, target: np.ndarray, function: Program) -> 
             'derived(method="profile") is not built for a fit whose means are on the edge of their range. '
             'Use confint(method="profile"), the bootstrap, or a link that cannot reach the edge.'
         )
-    estimate = wald.linearized(function, landscape.solution.estimates.coef)[0]
+    function, estimate, _ = wald.linearized_safely(function, landscape.solution.estimates.coef)
     along, places = partial(FunctionRays.along, function=function), np.arange(estimate.shape[1])
     return _limits(landscape, target, places, estimate, ~np.isnan(estimate), _SIDES * np.inf, along)
 
