@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from jaxlm._arrays import column_names
 from jaxlm.designs import Dense
 from jaxlm.fitting.traced import Constraints, Result, Settings, solve_batch
-from jaxlm.inputs.checks import invalid_problems
+from jaxlm.inputs.checks import invalid_problems, ready_for_infinities
 from jaxlm.inputs.constraints import constraints
 from jaxlm.inputs.problem import rules_for
 from jaxlm.inputs.regression import Inputs, Predictor, assemble
@@ -67,6 +67,7 @@ def solve(
     numbers = {name: per_row(name, given) for name, given in chosen.numbers.items()}
     inputs = Inputs(per_row("y", y), {"": predictor("X", X, names), **predictors}, numbers)
     model, names, shape = assemble(inputs, chosen, dtype)
+    model = ready_for_infinities(model, chosen.columns)
     model = replace(model.map_rows(lambda leaf: jnp.asarray(leaf[:])), gaps=True)
     # Data that the caller's `jit` captured would otherwise be worked through by the compiler, slowly.
     model = jax.lax.optimization_barrier(model)

@@ -12,7 +12,9 @@ import numpy as np
 from jaxlm.families import Family
 from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.numerics.batches import Selection, take, to_host
-from jaxlm.objectives import Regression
+from jaxlm.numerics.lazy import Lazy
+from jaxlm.numerics.programs import with_guards
+from jaxlm.objectives import Regression, Rows
 from jaxlm.runtime import Batch, Segments
 from jaxlm.runtime.remote import remotes
 from jaxlm.runtime.threads import scan
@@ -41,6 +43,27 @@ def _all(test: Callable[[Any], Any], leaf: Any) -> bool:
     if array.size <= _SLAB:
         return bool(test(array).all())
     return all(scan(lambda slab: test(slab).all(), _slabs(array), array.size))
+
+
+def _is_sound(rows: Rows, leaf: Any, values: Any) -> Any:
+    """Tell which `values`, from one of a model's arrays, can be used as they are."""
+    uses = sum(leaf is column for column in rows.own_columns.values())
+    if uses and uses == sum(leaf is other for other in rows.arrays()):  # it may be the response too
+        return values == values
+    return namespace(values).isfinite(values)
+
+
+def ready_for_infinities(model: Regression, columns: Mapping[str, Any]) -> Regression:
+    """Return the model with guards in its family if its own `columns` hold an infinity, or are traced."""
+    if any(map(_may_be_infinite, columns.values())):
+        return replace(model, likelihood=with_guards(model.likelihood))
+    return model
+
+
+def _may_be_infinite(column: Any) -> bool:
+    if isinstance(column, jax.core.Tracer):
+        return bool(jax.dtypes.issubdtype(column.dtype, np.floating))
+    return not isinstance(column, Lazy | Selection) and bool(np.isinf(column).any())  # else the fit finds out
 
 
 def _supported(family: Family, rows: Any) -> Any:
@@ -80,7 +103,7 @@ def checked(
     rows = model.rows
     spotless = {id(leaf): True for leaf in model.arrays()}
     for leaf in rows.arrays() if finite_designs else model.arrays():
-        spotless[id(leaf)] = leaf.dtype.kind != "f" or _all(np.isfinite, leaf)
+        spotless[id(leaf)] = leaf.dtype.kind != "f" or _all(partial(_is_sound, rows, leaf), leaf)
     for leaf in (rows.weights, rows.columns.get("trials")):
         if leaf is not None:
             spotless[id(leaf)] &= _all(lambda slab: slab > 0, leaf)
@@ -125,9 +148,9 @@ def _checked_on_devices(
 
 def _findings(model: Regression, family: Family) -> tuple[Array, Array]:
     """Return which problems hold a bad value, and which anything that a row must be left out for."""
-    xp, sound = namespace(model.rows.y), model.rows.complete() | (model.rows.count == 0)
+    sound = model.rows.complete() | (model.rows.count == 0)
     for leaf in model.arrays():
-        sound = sound & xp.isfinite(leaf).all(axis=tuple(range(2, leaf.ndim)))
+        sound = sound & _is_sound(model.rows, leaf, leaf).all(axis=tuple(range(2, leaf.ndim)))
     return invalid_problems(model, family), ~sound.all(axis=1)
 
 
@@ -152,7 +175,7 @@ def _faults(model: Regression, family: Family, spotless_designs: bool) -> Iterat
     for name, values in sizes.items():
         if values is not None:
             yield name, values, values < 0, "but it cannot be negative"
-    inputs = [*{"y": rows.y, "offset": rows.offsets[0], **rows.columns, **sizes}.items()]
+    inputs = [*{"y": rows.y, "offset": rows.offsets[0], **sizes}.items()]
     if not spotless_designs:
         inputs += [(f"design {k}", leaf) for k, d in enumerate(model.designs) for leaf in d.arrays()]
     for name, values in inputs:
@@ -184,8 +207,8 @@ def _without_gaps(model: Regression, spotless: Mapping[int, bool]) -> Regression
     dirty = [leaf for leaf in jax.tree.leaves(model) if not spotless.get(id(leaf), True)]
     if not dirty or any(leaf.shape[0] > 1 for leaf in dirty):
         return replace(model, gaps=bool(dirty))
-    keep = shared_rows(model)
-    model = model.map_numbers(lambda a: a if spotless[id(a)] else np.where(np.isfinite(a), a, 1))
+    keep, is_sound = shared_rows(model), partial(_is_sound, model.rows)
+    model = model.map_numbers(lambda a: a if spotless[id(a)] else np.where(is_sound(a, a), a, 1))
     count = model.rows.count
     if not isinstance(count, np.ndarray):
         count = count[:]

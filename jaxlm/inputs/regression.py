@@ -14,7 +14,7 @@ from jaxlm.families import bind
 from jaxlm.fitting.task import Task
 from jaxlm.fitting.traits import has_linear_score
 from jaxlm.inputs.arrays import Shape, as_rows, batch_shape, flatten, require_aligned
-from jaxlm.inputs.checks import Wording, checked, shared_rows
+from jaxlm.inputs.checks import Wording, checked, ready_for_infinities, shared_rows
 from jaxlm.inputs.constraints import constraints, shapes_of
 from jaxlm.inputs.dependence import dependence_of, read_error_cov, read_labels, whitened
 from jaxlm.inputs.problem import Context, Problem, rules_for
@@ -72,6 +72,7 @@ def read_regression(inputs: Inputs, options: Options) -> Problem:
     """Check the inputs against the options, and return the problem to fit."""
     inputs, dependence = _with_labels(inputs, options)
     model, names, shape = assemble(inputs, options)
+    model = ready_for_infinities(model, model.rows.own_columns)
     require_expected(options, model)
     require_aligned(model)
     size, groups = math.prod(shape), inputs.groups

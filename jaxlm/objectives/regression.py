@@ -17,7 +17,7 @@ import numpy as np
 from jaxlm.designs import Design, Linear, cross
 from jaxlm.designs.fused import fused
 from jaxlm.families.likelihood import Likelihood, Values
-from jaxlm.numerics.arrays import Array, blocked, concatenated, finite, namespace, unfused
+from jaxlm.numerics.arrays import Array, blocked, concatenated, namespace, unfused
 from jaxlm.numerics.conditioning import changes_only
 from jaxlm.numerics.derivatives import Curvatures, derivatives
 from jaxlm.numerics.mapping import over_rows
@@ -206,8 +206,8 @@ class Regression(Objective):
         if not self.gaps:
             return self
         # Each array is cleaned by itself, so that one which a batch shares stays shared.
-        designs, rows = tuple(design.cleaned() for design in self.designs), self.rows.map(finite)
-        clean = replace(self, designs=designs, rows=rows._replace(count=self.rows.count), gaps=False)
+        designs = tuple(design.cleaned() for design in self.designs)
+        clean = replace(self, designs=designs, rows=self.rows.cleaned(), gaps=False)
         return clean.keeping(self.rows.complete())
 
     def design_rows(self) -> Any:

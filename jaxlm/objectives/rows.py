@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.numerics.arrays import Array, namespace
+from jaxlm.numerics.arrays import Array, finite, namespace
 
 
 class Rows(NamedTuple):
@@ -20,6 +20,17 @@ class Rows(NamedTuple):
     @property
     def usable(self) -> Any:
         return self.count > 0
+
+    @property
+    def own_columns(self) -> dict[str, Any]:
+        """The columns whose meaning only the family knows. They may be infinite, as a censoring limit is."""
+        return {name: column for name, column in self.columns.items() if name != "trials"}
+
+    def cleaned(self) -> "Rows":
+        """Return the rows with 1 in place of whatever is missing, or is infinite and may not be."""
+        clean = self.map(finite)
+        own = {name: namespace(a).where(a == a, a, 1) for name, a in self.own_columns.items()}
+        return clean._replace(count=self.count, columns=clean.columns | own)
 
     def arrays(self) -> list[Any]:
         given = self.y, self.count, self.weights, *self.offsets, *self.columns.values()

@@ -95,16 +95,19 @@ class Reader:
         leaves = self.new.values() if isinstance(self.new, Mapping) else [self.new]
         return max((shape[-1] for shape in map(np.shape, leaves) if shape), default=1)
 
+    def _must_be_finite(self, what: str) -> bool:
+        return what not in self.solution.options.columns
+
     def _checked(self, array: Any, what: str, trailing: int = 1) -> np.ndarray:
         array = np.asarray(array)
-        if (infinite := np.isinf(array)).any():
+        if self._must_be_finite(what) and (infinite := np.isinf(array)).any():
             raise ValueError(f"{what} is infinite in row {np.argwhere(infinite)[0][-trailing]}.")
         self.shapes[what] = array.shape[:-trailing]
         return array
 
     def _rows(self, given: Any, what: str) -> np.ndarray:
         if self.is_table:
-            given = read_numbers(self.new, given, what)
+            given = read_numbers(self.new, given, what, self._must_be_finite(what))
         return self._checked(as_rows(given, what, self.length), what).astype(np.float64)
 
     def _numbers(self, name: str) -> np.ndarray:

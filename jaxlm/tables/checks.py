@@ -132,10 +132,11 @@ def as_labels(column: Column, what: str) -> Labels:
     return labels.compact()
 
 
-def read_numbers(table: Any, column_or_array: Any, what: str) -> Any:
+def read_numbers(table: Any, column_or_array: Any, what: str, finite: bool = True) -> Any:
     """Return one numeric option of a new table: float64 with NaN where missing. A scalar fills every row."""
     table = Table.of(table)
     column = read_input(table, column_or_array, what)
     if not isinstance(column, Column):
         return np.array(column, np.float64) if has_rows(column) else np.full(table.n, column, np.float64)
-    return Checker(~column.missing).finite(column.floats(), describe(what, column), np.nan)
+    values = column.floats()
+    return Checker(~column.missing).finite(values, describe(what, column), np.nan) if finite else values

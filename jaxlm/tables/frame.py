@@ -21,6 +21,8 @@ from .readers import library
 from .response import Response, any_present, read_labelled
 from .table import Table, has_rows
 
+_FINITE = ("weights", "freq_weights", "offset", "trials")  # a family's own columns may be infinite
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -155,6 +157,8 @@ def _check_labelled(responses: Floats, names: tuple[str, ...], usable: Mask, str
 def _checked(column: Any, what: str, checker: Checker) -> Any:
     if not isinstance(column, Column):
         return column
+    if what not in _FINITE:
+        return column.floats()
     values = checker.finite(column.floats(), describe(what, column), harmless=1.0)
     values[checker.spoilt] = np.nan
     return values
