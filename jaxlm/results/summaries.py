@@ -11,6 +11,7 @@ from jaxlm.inference.refits import reached
 from jaxlm.numerics.batches import diagonals
 from jaxlm.options import PENALTIES
 from jaxlm.results.base import Base
+from jaxlm.results.functions import function_notes
 from jaxlm.results.members import STATUS
 from jaxlm.results.report import Report, aligned, counted, listed, number, probability, statistic
 from jaxlm.results.trouble import notes, spellings
@@ -105,7 +106,11 @@ def _single(fit: Base) -> Report:
     heading = _heading(fit) + [f"Problem: {key.removeprefix('problem=')}"] * bool(key)
     statistics, remarks = (
         [_rows(solution)],
-        [*notes(solution, fit._origin.layout is None), *spellings(fit._origin.encoders)],
+        [
+            *notes(solution, fit._origin.layout is None),
+            *function_notes(solution),
+            *spellings(fit._origin.encoders),
+        ],
     )
     try:
         statistics += _statistics(solution)
@@ -212,4 +217,5 @@ def _batch_notes(fit: Base) -> Iterator[str]:
         names = np.array(solution.names)[aliased.any(axis=0)]
         count = np.broadcast_to(aliased.any(axis=1), solution.size).sum()
         yield f"Aliased in {counted(count, 'fit')}: {listed(names)}."
+    yield from function_notes(solution)
     yield "fit[i] is one fit, with its own summary. tidy() and glance() give all of them as tables."
