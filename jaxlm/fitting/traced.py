@@ -13,7 +13,8 @@ from jaxlm.designs import Dense
 from jaxlm.fitting import plans, rounds
 from jaxlm.fitting.status import Status, classify
 from jaxlm.numerics import linalg
-from jaxlm.numerics.batches import apply
+from jaxlm.numerics.batches import apply, repeated_for
+from jaxlm.numerics.failures import changes_apart
 from jaxlm.numerics.linalg import product
 from jaxlm.numerics.platforms import for_its_device
 from jaxlm.objectives import Box, Regression
@@ -86,12 +87,6 @@ def _constraints(model: Regression, given: Constraints | None) -> tuple[Any, Box
     return given or (np.full((1, model.width), np.nan, dtype), Box.unbounded(model.width, dtype))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def _maximum(model: Regression, constraints: Constraints | None, size: int, settings: Settings) -> Outcome:
-    """Return the outcome, whose `coef`, `cov` and `spread` have derivatives."""
-    return for_its_device(partial(_maximized, size=size, settings=settings), model, constraints)
-
-
 def _maximized(model: Regression, constraints: Constraints | None, size: int, settings: Settings) -> Outcome:
     start, box = _constraints(model, constraints)
     batch, rules = cast(Batch, Whole.of(model, size, model.rows.y.dtype)), settings.rules.patient()
@@ -99,13 +94,18 @@ def _maximized(model: Regression, constraints: Constraints | None, size: int, se
         return plans.maximize(batch, start, box, rules, settings.optimizer, rounds.drive)
 
 
+@jax.custom_jvp
+def _maximum(model: Regression, constraints: Constraints | None, outcome: Outcome) -> Outcome:
+    """Return the model's `outcome`, whose `coef`, `cov` and `spread` now have derivatives."""
+    return outcome
+
+
 @_maximum.defjvp
-def _(size: int, settings: Settings, primals: Any, tangents: Any) -> tuple[Outcome, Outcome]:
+def _(primals: Any, tangents: Any) -> tuple[Outcome, Outcome]:
     """Differentiate the optimum, by the implicit function theorem."""
-    (model, constraints), (model_change, constraints_change) = primals, tangents
-    outcome, box = _maximum(*primals, size, settings), _constraints(model, constraints)[1]
-    # A failed problem is differentiated at a harmless point, and then given NaN alone.
-    coef = jnp.where(outcome.converged[:, None], outcome.coef, 0)
+    (model, constraints, _), (model_change, constraints_change, _) = primals, tangents
+    outcome, box = _maximum(*primals), _constraints(model, constraints)[1]
+    coef = outcome.coef
     low, high = coef <= box.lower, coef >= box.upper
     pushed = jnp.zeros_like(coef)
     if constraints is not None:
@@ -124,7 +124,7 @@ def _(size: int, settings: Settings, primals: Any, tangents: Any) -> tuple[Outco
         at, change = jax.jvp(Regression.penalized, (model, coef), (model_change, pushed))
         moved = pushed + apply(inverse(at.information), change.score)
         _, changes = jax.jvp(results, (model, coef), (model_change, moved))
-    coef, cov, spread, nobs = ((part.T * jnp.where(outcome.converged, 1, jnp.nan)).T for part in changes)
+    coef, cov, spread, nobs = (repeated_for(part, len(outcome.stop)) for part in changes)
     still = jax.tree.map(jax.custom_derivatives.zero_from_primal, outcome)
     return outcome, still._replace(coef=coef, cov=cov, spread=spread, nobs=nobs)
 
@@ -142,8 +142,34 @@ def _solve(
     settings: Settings,
 ) -> Result:
     size = max(len(leaf) for leaf in jax.tree.leaves((model, constraints)))
-    outcome = _maximum(model, constraints, size, settings)
-    model = _differentiable(model)
+    maximized = partial(_maximized, size=size, settings=settings)
+    outcome = for_its_device(maximized, *jax.lax.stop_gradient((model, constraints)))
+    return _separately((model, transform, invalid, constraints, outcome), settings)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _separately(solved: tuple[Any, ...], settings: Settings) -> Result:
+    """Return `_result`, in whose derivatives a problem that failed spoils no other."""
+    return _result(solved, settings)
+
+
+@_separately.defjvp
+def _(settings: Settings, primals: Any, tangents: Any) -> tuple[Result, Result]:
+    (solved,), (change,) = primals, tangents
+    result = _separately(solved, settings)
+    with jax.default_matmul_precision("highest"):
+        return result, changes_apart(
+            partial(_result, settings=settings), solved, change, ~_is_sound(result.status)
+        )
+
+
+def _is_sound(status: Any) -> Array:
+    return (status == Status.CONVERGED.value) | (status == Status.BOUNDARY.value)
+
+
+def _result(solved: tuple[Any, ...], settings: Settings) -> Result:
+    model, transform, invalid, constraints, outcome = solved
+    model, outcome = _differentiable(model), _maximum(model, constraints, outcome)
     coef, box = jnp.asarray(outcome.coef), _constraints(model, constraints)[1]
     free = (coef > box.lower) & (coef < box.upper)
     singular = ~(outcome.inflation * jnp.finfo(coef.dtype).eps < 1e-3)
@@ -159,8 +185,7 @@ def _solve(
     if transform is not None:
         coef = product(transform, coef[..., None])[..., 0]
         cov = product(product(transform, cov), transform.mT)
-    # Multiplying carries the NaN into the gradients, which `where` would hide.
-    unknown = jnp.where((status == Status.CONVERGED.value) | (status == Status.BOUNDARY.value), 1, jnp.nan)
+    unknown = jnp.where(_is_sound(status), 1, jnp.nan)
     spoilt = jnp.where(invalid | (status == Status.NOT_IDENTIFIED.value), jnp.nan, 1)
     started = jnp.where(jnp.isfinite(outcome.value), spoilt, jnp.nan)
     coef, cov, loglik = coef * spoilt[:, None], cov * unknown[:, None, None], loglik * started
