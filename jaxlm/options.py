@@ -128,8 +128,8 @@ class _HostOptions(TypedDict, total=False):
     ]
     restarts: Annotated[
         int | None,
-        "How many further starts to scatter within the bounds. Each problem keeps its best maximum. By default "
-        "a small problem that may have several gets a few, and 0 turns that off.",
+        "How many further starts to scatter within the bounds. Each problem keeps its best maximum. By "
+        "default a problem gets 20 where they can matter, and 0 turns that off.",
     ]
     progress: Annotated[bool | None, "Whether to show a progress bar. By default only long work has one."]
     mesh: Annotated[Mesh | None, "The devices to divide the work among."]

@@ -68,8 +68,16 @@ def all_compilations():
 
 @pytest.fixture
 def cpu_sizes(monkeypatch):
-    """Changes entries of the CPU's table of sizes, so that a small job is cut up as a large one is."""
-    return lambda **entries: monkeypatch.setattr(sizes, "CPU", sizes.CPU._replace(**entries))
+    """Changes entries of the tables of sizes, so that a small job is cut up as a large one is."""
+    of_accelerator = sizes.of_accelerator
+
+    def change(**entries):
+        monkeypatch.setattr(sizes, "CPU", sizes.CPU._replace(**entries))
+        monkeypatch.setattr(
+            sizes, "of_accelerator", lambda *a, **k: of_accelerator(*a, **k)._replace(**entries)
+        )
+
+    return change
 
 
 @pytest.fixture(autouse=True)

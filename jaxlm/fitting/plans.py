@@ -80,7 +80,7 @@ def _least_squares(climber: Climber) -> Outcome:
 def _curve(batch: Batch, run: Run, drive: Drive) -> Outcome:
     """Gauss-Newton finds the basin from far away. The exact Hessian then finishes and checks."""
     rules = run.rules._replace(reach=min(run.rules.reach, _LONGEST_FIRST_STEP))
-    rough = rules.rough(1e-2, rules.max_iter)._replace(drift=0.0)
+    rough = rules.rough(1e-2, rules.max_iter)._replace(drift=0.0, near=1e-4)  # large residuals make it crawl
     near = drive(batch.changed(lambda model: model.with_bend(False)), run._replace(rules=rough))
     run = run._replace(start=near.coef, rules=rules, steps=near.steps, is_complete=True)
     return drive(batch.changed(lambda model: model.with_bend(True)), run)

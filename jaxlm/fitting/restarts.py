@@ -8,15 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxlm.families.links import FAR
 from jaxlm.fitting import plans, starts
 from jaxlm.fitting.estimates import Collector, Estimates
 from jaxlm.fitting.scatter import scattered
 from jaxlm.fitting.status import Status
 from jaxlm.fitting.task import Task
+from jaxlm.numerics.arrays import Array
 from jaxlm.numerics.batches import diagonals, repeated_for, take
 from jaxlm.objectives import Objective, Regression
 
-_USUAL = 12  # starts
+_USUAL = 20  # starts
 _ROWS_PER_COEFFICIENT = 25  # up to which chance makes other maxima, even beside a regular one
 _ROUGH = 1e-6, 40  # the tolerance and the steps of a climb
 _FINISHED = 3  # climbs of a problem that are fitted in full
@@ -54,13 +56,36 @@ def _doubtful(task: Task, estimates: Estimates) -> tuple[np.ndarray, int]:
     if task.optimizer != "newton" or task.rules.max_iter < 50:  # the caller has asked for one particular run
         return troubled, 0
     if not isinstance(model, Regression) or model.is_curve:
-        return troubled, _USUAL
+        return troubled | (has_rows & _near_a_bound(task, estimates)), _USUAL
     if not model.likelihood.builtin or not np.isnan(task.start).all():
         return troubled, 0
     if model.likelihood.is_concave:  # given its further parameters, one of which may wrongly be at its limit
-        return troubled, int(len(model.designs) > 1)
+        return (_fit_poorly(task, estimates, troubled), 1) if len(model.designs) > 1 else (troubled, 0)
     is_small = estimates.nobs <= _ROWS_PER_COEFFICIENT * model.width
-    return troubled | ((status == Status.CONVERGED) & is_small), _USUAL
+    return troubled | (has_rows & is_small), _USUAL
+
+
+def _fit_poorly(task: Task, estimates: Estimates, among: np.ndarray) -> np.ndarray:
+    """Tell which of some fits leave the deviance that overdispersion needs, to make a second maximum."""
+    poor, index = np.zeros_like(among), np.flatnonzero(among)
+    if index.size:
+        some = take(estimates._replace(inverse=None), index)
+        limit = np.where(np.isinf(some.coef), np.sign(some.coef) * FAR, some.finite)
+        poor[index] = ~(task.batch.select(index).sum(_deviance, limit) < 0.9 * some.spread)
+    return poor
+
+
+def _deviance(model: Regression, coef: Array) -> Array:
+    return model.deviance(model.predictors(coef))
+
+
+def _near_a_bound(task: Task, estimates: Estimates) -> np.ndarray:
+    """Tell which fits have a bound within three standard errors, which is the mark of a flat likelihood."""
+    if not task.box.is_bounded:
+        return np.zeros(1, bool)
+    room = np.minimum(estimates.point - task.box.lower, task.box.upper - estimates.point)
+    variances = diagonals(estimates.inverse) * (estimates.spread / estimates.nobs)[:, None]
+    return np.asarray((room**2 < 9 * variances).any(axis=1))
 
 
 def _has_maximum(estimates: Estimates) -> np.ndarray:
@@ -76,17 +101,15 @@ def _to_beat(model: Objective, estimates: Estimates) -> np.ndarray:
 
 
 def _candidates(task: Task, first: Estimates, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the best few ends `(candidates, p)` of climbs that beat the `first` fit, after their problems."""
+    """Return the problems and the ends `(candidates, p)` of the best few climbs that beat their fit."""
     size = task.batch.size
     if first.null is not None:
         task = replace(task, box=task.box.holding(diagonals(first.null) != 0))
     centre, owners = _centre(task, first), np.arange(size).repeat(count)
     many = task.select(owners)
-    start = (
-        centre
-        if count == 1 and task.restarts is None
-        else _possible(many, _starts(task, centre, count), centre[owners])
-    )
+    start = centre
+    if count > 1 or task.restarts is not None:
+        start = _possible(many, _starts(task, centre, count), centre[owners])
     ends = plans.maximize(many.batch, start, many.box, task.rules.rough(*_ROUGH))
     height = np.where(
         ends.value > _to_beat(task.batch.objective, first)[owners], ends.value, -np.inf
@@ -101,12 +124,12 @@ def _candidates(task: Task, first: Estimates, count: int) -> tuple[np.ndarray, n
 
 
 def _centre(task: Task, first: Estimates) -> np.ndarray:
-    """Return the fit if it is a regular maximum. Else return the start, with limits of further predictors at 0."""
+    """Return the fit where it is a regular maximum, with 0 for what is infinite. Else return the start."""
     start = plans.completed_start(task.batch, task.start, task.box)
     if not task.batch.objective.is_linear:
         return np.where((first.status == Status.CONVERGED)[:, None], first.finite, start)
     centre = np.where(_has_maximum(first)[:, None] & np.isfinite(first.coef), first.finite, start)
-    return task.box.clip(np.where(np.isinf(first.coef) & _has_maximum(first)[:, None], 0, centre))
+    return np.where(np.isinf(first.coef) & _has_maximum(first)[:, None], 0, centre).clip(*task.box)
 
 
 def _starts(task: Task, centre: np.ndarray, count: int) -> np.ndarray:
@@ -117,11 +140,13 @@ def _starts(task: Task, centre: np.ndarray, count: int) -> np.ndarray:
         given = repeated_for(np.where(np.isnan(task.start), centre, task.start), len(centre))
         sizes = np.maximum(np.abs(given), np.abs(centre))
         points[:, ::2] = scattered(given, np.where(sizes > 0, sizes, 1) / 6, task.box, count)[:, ::2]
+    else:  # half of them go three times as far
+        points[:, ::2] += 2 * (points[:, ::2] - centre[:, None])
     if (stride := starts.stride(model, task.batch.sum)) is not None:
         points = points.clip((centre - stride)[:, None], (centre + stride)[:, None])
         # A maximum may also be at the limit of the last further parameter, as that of least squares is.
         points[:, 0], points[:, 0, -1] = centre, centre[:, -1] + 2 * np.nan_to_num(stride[:, -1], posinf=0)
-    return task.box.clip(points.swapaxes(0, 1)).swapaxes(0, 1).reshape(-1, model.width)
+    return points.clip(*(bound[:, None] for bound in task.box)).reshape(-1, model.width)
 
 
 def _root(task: Task, centre: np.ndarray) -> np.ndarray:

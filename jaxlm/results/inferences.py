@@ -273,7 +273,7 @@ class Inferences(Base):
             where = f" in {len(beaten):,} of {self._solution.size:,} problems" * bool(self.shape)
             warn(
                 f"A profile found a higher likelihood than the fit's{where}. Such a fit is a lesser maximum, "
-                f"and its profile limits are NaN. Fit {keys or 'it'} again, starting from {point}."
+                f"and its profile limits are NaN. Fit {keys or 'it'} again with restarts=, or from {point}."
             )
 
     def _row_shape(self) -> tuple[int, ...]:

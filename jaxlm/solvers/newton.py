@@ -170,6 +170,7 @@ def _propose(state: State, room: Room, rules: Rules) -> State:
     stop = state.stop
     for condition, reason in (  # the last that holds decides
         (state.steps >= rules.max_iter, Stop.STALLED),
+        (definite & (decrement < rules.near * level.unit), Stop.STALLED),
         (~(full | (radius > eps * (extent + xp.sqrt(level.unit)))), Stop.STALLED),
         (~definite & (steepness**2 <= level.enough), Stop.FLAT),
         (sound & (fading >= 3) & (decrement <= rules.drift * level.unit), Stop.DRIFTING),

@@ -25,6 +25,7 @@ class Rules(NamedTuple):
     drift: float = 1e-2  # the decrement below which fading curvature ends the run
     fragile: float = 0.0  # give up when a pivot is below this share of its diagonal entry
     reach: float = np.inf  # the longest first step, as a multiple of the start's own size
+    near: float = 0.0  # the decrement from which a run hands over to another, however it got there
     rigour: float = 0.725  # the power of `tol` that bounds the covariance's relative error
 
     def strict(self) -> "Rules":

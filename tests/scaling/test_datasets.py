@@ -205,3 +205,13 @@ def test_row_groups_longer_than_a_batch(frame, tmp_path, monkeypatch):
     dataset = written(frame, tmp_path)
     both("y ~ x + g", frame, dataset)
     both("y ~ x + g", frame[frame.x > 0], dataset.filter(ds.field("x") > 0))
+
+
+def test_a_maximum_on_the_edge_of_a_link(tmp_path, rng):
+    x = np.arange(600) % 12.0
+    y = rng.poisson(np.maximum(x - 2, 0))
+    pq.write_table(pa.table({"x": x, "y": y}), tmp_path / "part.parquet")
+    with pytest.warns(jaxlm.FitWarning):
+        fit = jaxlm.fit("y ~ x", ds.dataset(tmp_path), family="poisson", link="identity")
+    assert fit.status == "boundary"
+    assert_allclose(fit.coef, [0, y.sum() / x.sum()], atol=1e-7)

@@ -99,7 +99,8 @@ def _on_edge(case: Case, attempt: Attempt, on_edge: np.ndarray) -> Attempt:
     origin[:, part] = near[:, part] + apply(reach @ reach.mT, apply(Z.mT, np.where(on_edge, edge - eta, 0)))
     further = Basis.unchanged(model.width - part.stop)
     span = Basis.joined([tied._replace(transform=tied.null), further]).transform
-    offset = np.where(on_edge, edge, apply(Z, origin[:, part]) + offset)
+    inside = edge + np.where(edge == low, 1e-100, -1e-100)  # on the edge itself a slope may be infinite
+    offset = np.where(on_edge, inside, apply(Z, origin[:, part]) + offset)
     face = replace(
         model,
         designs=(Dense(Z @ tied.null * ~on_edge[..., None]), *model.designs[1:]),
