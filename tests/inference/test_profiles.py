@@ -97,7 +97,7 @@ def test_the_limits_of_steep_curves_are_on_the_highest_ridge():
 def test_a_higher_maximum_is_named_and_leaves_no_limits():
     fit = jaxlm.mle(cauchy, {"centre": -2.0}, TWO_PEAKS)
     best = optimize.minimize_scalar(cauchy_ratio, (0.5, 1, 2), args=(0,)).x
-    with pytest.warns(jaxlm.FitWarning, match=f"starting from centre={best:.4f}"):
+    with pytest.warns(jaxlm.FitWarning, match=f"or from centre={best:.4f}"):
         assert np.isnan(fit.confint(method="profile")).all()
     with pytest.warns(jaxlm.FitWarning, match="higher likelihood"):
         assert np.isnan(ends(fit.derived(lambda b: jnp.exp(b["centre"]), method="profile"))).all()
