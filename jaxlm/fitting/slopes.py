@@ -31,7 +31,7 @@ def with_remedies(task: Task, fit: Fitter) -> Estimates:
     if not (programs := _users_programs(task.batch.objective)):
         return fit(task)
     task = _measurable(task)
-    estimates, tried = to_their_error(task, fit), max(program.remedy for program in programs)
+    estimates, tried = to_their_error(task, fit), min(program.remedy for program in programs)
     for remedy in _remedies(task.batch.objective, tried):
         failed = np.flatnonzero(estimates.status == Status.NOT_CONVERGED)
         if not failed.size:

@@ -8,6 +8,7 @@ exact, in both modes and to any order. An entry that moves keeps its slope, even
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import jax
@@ -28,8 +29,8 @@ _LINEAR = {"select_n", "broadcast_in_dim", "reshape", "squeeze", "transpose", "r
 _LINEAR |= {"slice", "dynamic_slice", "dynamic_update_slice", "gather", "scatter", "scatter-add"}
 _LINEAR |= {"concatenate", "split", "stack", "unstack", "reduce_sum", "cumsum"}
 # For each operand, the finite values at which it settles the result whatever the others are.
-_ABSORBING = {"mul": [(0,), (0,)], "div": [(0,), (0,)], "pow": [(0, 1), (0,)], "atan2": [(0,), (0,)]}
-_ABSORBING |= {"igamma": [(), (0,)], "igammac": [(), (0,)], _BETA: [(), (), (0, 1)]}
+_ABSORBING: dict[str, list[tuple[int, ...]]] = {name: [(0,), (0,)] for name in ("mul", "div", "atan2")}
+_ABSORBING |= {"pow": [(0, 1), (0,)], "igamma": [(), (0,)], "igammac": [(), (0,)], _BETA: [(), (), (0, 1)]}
 # These are 0 or infinite at operands that are neither only by underflow or overflow.
 _SCALING = {"mul", "div", "pow", "integer_pow", "square", "exp", "exp2", "expm1", "sinh", "cosh"}
 _SCALING |= {"erfc", "logistic", "igamma", "igammac"}
@@ -63,7 +64,8 @@ def _run(body: Any, inputs: Sequence[_Value]) -> list[_Value]:
     values.update(zip(jaxpr.constvars, map(_Value, getattr(body, "consts", ())), strict=True))
 
     def read(atom: Any) -> _Value:
-        return _Value(np.asarray(atom.val, atom.aval.dtype)) if isinstance(atom, Literal) else values[atom]
+        is_literal = isinstance(atom, Literal)
+        return _Value(np.asarray(atom.val, atom.aval.dtype)) if is_literal else values[atom]
 
     for equation in jaxpr.eqns:
         results = _apply(equation, [*map(read, equation.invars)], partial(_bind, jaxpr))
@@ -74,7 +76,7 @@ def _run(body: Any, inputs: Sequence[_Value]) -> list[_Value]:
 def _bind(jaxpr: Jaxpr, equation: JaxprEqn, *operands: Any) -> list[Array]:
     """Run one equation of `jaxpr` as it stands, with any custom derivatives."""
     inputs, outputs = ([Var(atom.aval) for atom in side] for side in (equation.invars, equation.outvars))
-    alone = equation.replace(invars=inputs, outvars=outputs)
+    alone = equation.replace(invars=[*inputs], outvars=outputs)
     own = jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=[alone])
     return jax.core.eval_jaxpr(own, (), *operands)
 
@@ -107,8 +109,8 @@ def _is_entrywise(body: ClosedJaxpr | None) -> bool:
     return body is not None and len(body.jaxpr.outvars) == 1 and Steps(body).is_entrywise
 
 
-def _any(masks: Iterable[Any]) -> Array:
-    return reduce(jnp.logical_or, masks, np.False_)  # type: ignore[arg-type]
+def _any(masks: Iterable[Any]) -> Any:
+    return reduce(or_, masks, np.False_)
 
 
 def _marks(value: _Value) -> Array:
@@ -175,15 +177,17 @@ def _with_guarded_bodies(equation: JaxprEqn, operands: list[_Value]) -> JaxprEqn
             bodies = {"body_jaxpr": _body(settings["body_jaxpr"], shared + [True] * len(equation.outvars))}
         case "scan":
             body = settings["jaxpr"]
-            sliced = sum(a.aval.ndim != b.ndim for a, b in zip(equation.invars, body.in_avals, strict=True))
-            carried = sum(
-                a.aval.ndim == b.ndim for a, b in zip(equation.outvars, body.out_avals, strict=True)
-            )
-            end = len(varies) - sliced
+            carried = len(equation.outvars) - _sliced(equation.outvars, body.out_avals)
+            end = len(varies) - _sliced(equation.invars, body.in_avals)
             bodies = {"jaxpr": _body(body, varies[: end - carried] + [True] * carried + varies[end:])}
         case _:
             return equation
     return equation.replace(params={**settings, **bodies})
+
+
+def _sliced(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+    """Count the arrays of a scan that its body sees a slice of."""
+    return sum(atom.aval.ndim != aval.ndim for atom, aval in zip(outside, inside, strict=True))
 
 
 def _body(body: ClosedJaxpr, varies: list[bool]) -> ClosedJaxpr:

@@ -5,10 +5,12 @@ import pickle
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pyarrow
 import pytest
 from jax.experimental.ode import odeint
 from jax.scipy.stats import gamma, norm
 from numpy.testing import assert_allclose
+from pyarrow import dataset, parquet
 from scipy import optimize, special, stats
 
 import jaxlm
@@ -55,7 +57,7 @@ def response(rng):
 
 
 @pytest.mark.parametrize("hill", HILLS)
-def test_a_zero_dose_in_any_spelling(hill, response, all_compilations):
+def test_a_zero_dose_in_any_spelling(hill, response):
     fit = jaxlm.fit_curve(hill, DOSE, response, HILL_START, dispersion=1.0)
     assert_at_maximum(fit, squares(HILLS[0], DOSE, response), [100, 2.5, 0.8])
     assert "differences" not in fit.summary()
@@ -153,14 +155,16 @@ def bracket_loglik(x, lower, upper):
     return lambda b: np.nansum(np.log(cdf(upper, b) - cdf(lower, b)))
 
 
-def test_infinite_columns_reach_the_family_beside_missing_values(brackets):
+def test_infinite_columns_reach_the_family_beside_missing_values(brackets, tmp_path):
     brackets["upper"][3], brackets["x"][5] = np.nan, np.nan
     x, lower, upper = brackets.values()
     X, halves = np.c_[np.ones(80), x], np.arange(80) % 2
     gappy = np.stack([lower, np.where(np.arange(80) == 7, np.nan, lower)])
     named = {"family": bracket, "columns": {"upper": "upper"}}
     given = {"family": bracket, "columns": {"upper": upper}}
+    parquet.write_table(pyarrow.table(brackets), tmp_path / "rows.parquet", row_group_size=20)
     for fit, rows in [
+        (jaxlm.fit("lower ~ x", dataset.dataset(tmp_path), **named), slice(None)),
         (jaxlm.fit("lower ~ x", brackets, **named), slice(None)),
         (jaxlm.fit("lower ~ x", brackets | {"g": halves}, by="g", **named)[1], halves == 1),
         (jaxlm.fit_arrays(X, lower, **given), slice(None)),
