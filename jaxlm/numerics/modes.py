@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import Jaxpr
+from jax.extend.core import Jaxpr, Primitive
 from jax.flatten_util import ravel_pytree
 from jax.interpreters import ad
 
@@ -40,10 +40,11 @@ _DOUBTFUL = {"custom_vjp_call", "igamma", "igammac", "regularized_incomplete_bet
 _DOUBTFUL |= {"pure_callback", "io_callback", "ffi_call"}
 
 
-def primitives_in(jaxpr: Jaxpr) -> Iterator[Any]:
-    """Yield the primitives of a jaxpr, and of those inside it."""
+def primitives_in(jaxpr: Jaxpr) -> Iterator[Primitive]:
+    """Yield the primitives that take floats in a jaxpr, and in those inside it."""
     for equation in jaxpr.eqns:
-        yield equation.primitive
+        if any(jnp.issubdtype(getattr(atom.aval, "dtype", int), jnp.inexact) for atom in equation.invars):
+            yield equation.primitive
         for setting in equation.params.values():
             for part in setting if isinstance(setting, tuple) else [setting]:
                 if isinstance(inner := getattr(part, "jaxpr", part), Jaxpr):
