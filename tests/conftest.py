@@ -50,6 +50,12 @@ def accelerator(monkeypatch, compiled):
 
 
 @pytest.fixture
+def host(monkeypatch):
+    """No job goes to an accelerator, since the test is of a CPU's sizes."""
+    monkeypatch.setattr(sizes, "SENT", np.inf)
+
+
+@pytest.fixture
 def all_compilations():
     """A list with an entry for each program that XLA compiles from now on."""
     seen = []

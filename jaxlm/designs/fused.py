@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxlm.designs.base import Design
 from jaxlm.designs.dense import Dense
 from jaxlm.numerics import triangles
-from jaxlm.numerics.arrays import Array, unfused
+from jaxlm.numerics.arrays import Array, finite, unfused
 
 _FEW = 8  # columns; with more, a matrix product's arithmetic is worth its traffic
 
@@ -46,10 +46,10 @@ class Narrow(Dense):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Unshared(Dense):
-    """Each problem's own matrix, of which no clean copy is made. Rows of weight 0 may hold anything."""
+    """Each problem's own matrix, of which no clean copy is made: each product masks what is missing."""
 
     def predict(self, coef: Array) -> Array:
-        return (self.columns * coef[:, None]).sum(axis=2)
+        return (finite(self.columns) * coef[:, None]).sum(axis=2)
 
     def score(self, rows: Array) -> Array:
         return _weighted(self.columns, rows).sum(axis=1)
@@ -67,7 +67,7 @@ class Unshared(Dense):
         return jax.lax.cond((weights < 0).any(), lambda: positive - square(-weights), lambda: positive)
 
     def matrix(self, length: int) -> Array:
-        return Dense(self.columns).cleaned().columns
+        return finite(self.columns)
 
     def cleaned(self) -> "Unshared":
         return self

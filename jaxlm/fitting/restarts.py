@@ -52,6 +52,7 @@ def _doubtful(task: Task, estimates: Estimates) -> tuple[np.ndarray, int]:
     has_rows = (status != Status.INVALID_DATA) & (estimates.nobs > 0)
     if task.restarts is not None:
         return has_rows, 0 if model.least_squares else task.restarts
+    has_rows &= np.isfinite(estimates.value)  # an impossible start is the caller's to know of
     troubled = has_rows & (status != Status.CONVERGED) & (status != Status.NO_FINITE_MLE)
     if task.optimizer != "newton" or task.rules.max_iter < 50:  # the caller has asked for one particular run
         return troubled, 0

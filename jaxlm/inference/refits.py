@@ -6,7 +6,9 @@ import numpy as np
 
 from jaxlm.fitting import Estimates, Status, Task
 from jaxlm.inference.fitted import Fitted
+from jaxlm.numerics.arrays import Array
 from jaxlm.numerics.batches import diagonals
+from jaxlm.objectives import Regression
 from jaxlm.runtime.streams import Stream
 
 _REACHED = np.isin(list(Status), [Status.CONVERGED, Status.NO_FINITE_MLE, Status.BOUNDARY])
@@ -29,11 +31,16 @@ def again(fitted: Fitted) -> Task:
         task.batch.refuse("A profile or a bootstrap")
     # What was aliased in one fit is so in its copies.
     if task.batch.objective.is_linear and task.design_rows is None:
-        task = replace(task, design_rows=np.asarray(task.batch.objective.guarded().rows.usable))
+        model = task.batch.objective
+        task = replace(task, design_rows=task.batch.rows(_usable) == 1 if model.gaps else model.rows.usable)
     if fitted.is_linear_model:  # its own start is the answer
         return task
     warm = (estimates.status == Status.CONVERGED)[:, None]
     return replace(task, start=np.where(warm, estimates.finite, task.start))
+
+
+def _usable(model: Regression) -> Array:
+    return model.rows.usable
 
 
 def holding(task: Task, columns: np.ndarray, values: np.ndarray | float = 0.0) -> Task:

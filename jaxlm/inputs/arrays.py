@@ -59,7 +59,7 @@ def _of_device(array: jax.Array, what: str) -> np.ndarray | Remote:
     return remote if stays and array.ndim and platforms.has_float64(platform) else remote.fetch()
 
 
-def on_host(given: Any) -> Any:
+def gathered(given: Any) -> Any:
     """Return a JAX array as NumPy's, even if other processes hold parts of it. Return all else as it is."""
     return np.asarray(as_numbers(given, "An array")) if isinstance(given, jax.Array) else given
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxlm.families.links import FAR, Link
-from jaxlm.inputs.arrays import Shape, on_host
+from jaxlm.inputs.arrays import Shape, gathered
 from jaxlm.objectives import Box
 from jaxlm.options import Options
 
@@ -40,7 +40,7 @@ def constraints(
 
     def numbers(what: str, name: str, value: Any) -> Any:
         try:
-            return xp.asarray(on_host(value) if xp is np else value, dtype=float)
+            return xp.asarray(gathered(value) if xp is np else value, dtype=float)
         except (TypeError, ValueError):
             raise ValueError(
                 f"{what}[{name!r}] takes a number, or an array with one for each problem, not {value!r}."

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlm.inputs.arrays import as_numbers, on_host
+from jaxlm.inputs.arrays import as_numbers, gathered
 from jaxlm.inputs.problem import Whitening
 from jaxlm.numerics.batches import take, to_host
 from jaxlm.objectives import Regression
@@ -22,7 +22,7 @@ def read_labels(options: Options, rows: int) -> dict[str, np.ndarray]:
     for name, given in options.labels.items():
         if isinstance(given, str):
             raise ValueError(f"{name} must be an array. A column's name, such as {given!r}, needs jaxlm.fit.")
-        given = on_host(given)
+        given = gathered(given)
         shape = (len(given),) if library(given) == "pyarrow" else np.shape(given)
         if shape != (rows,):
             raise ValueError(

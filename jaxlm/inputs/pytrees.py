@@ -88,17 +88,16 @@ class Batched:
 def _standard(array: Any, axis: int | None) -> Any:
     """Return an array with the problems first, in a wide type: narrow integers wrap, or give float32."""
     dtype = {"f": np.float64, "b": np.bool_}.get(array.dtype.kind, np.int64)
-    if isinstance(array, Remote) and len(array.devices) > 1 and (axis != 0 or array.array.dtype != dtype):
+    if axis is None and isinstance(array, Remote) and len(array.devices) > 1:
         array = array.fetch()  # only whole problems are known to be independent
-    if axis or getattr(array, "array", array).dtype != dtype:
-        array = computed(_converted, array, axis=axis, dtype=dtype)
+    if axis:
+        array = computed(_moved, array, axis=axis)
+    array = array.astype(dtype, copy=False)
     return array if axis is not None else array.reshape(1, *array.shape)
 
 
-def _converted(array: Any, axis: int | None, dtype: type) -> Any:
-    return (
-        namespace(array).moveaxis(array, axis, 0).astype(dtype, copy=False) if axis else array.astype(dtype)
-    )
+def _moved(array: Any, axis: int) -> Any:
+    return namespace(array).moveaxis(array, axis, 0)
 
 
 def _with_arrays(tree: Any) -> Any:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxlm.numerics.arrays import Array, Tree, namespace
-from jaxlm.numerics.lazy import Lazy, Pieces, computed
+from jaxlm.numerics.lazy import Lazy, Pieces
 
 Batched = TypeVar("Batched", bound=Array)
 Index = Array | slice | list[int]
@@ -92,4 +92,6 @@ def apply(matrix: Any, vector: Any) -> Any:
 
 
 def diagonals(matrix: Any) -> Any:
-    return np.asarray(computed(diagonals, matrix)) if isinstance(matrix, Lazy) else matrix.diagonal(0, -2, -1)
+    if isinstance(matrix, Lazy):
+        return np.asarray(matrix.by_problems(diagonals))
+    return matrix.diagonal(0, -2, -1)

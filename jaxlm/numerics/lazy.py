@@ -33,6 +33,10 @@ class Lazy(NDArrayOperatorsMixin, ABC):
         """Return `function(array, *arguments)`, which is computed where the array is."""
         return function(self.fetch(), *arguments, **static)
 
+    def by_problems(self, function: Callable[[Any], Any]) -> Any:
+        """Return the same for a function that treats each problem by itself."""
+        return self.computed(function)
+
     def by_rows(self, function: Callable[[np.ndarray], np.ndarray]) -> Any:
         """Return the result of a NumPy function that treats each row by itself, and keeps the shape."""
         return function(self.fetch())
@@ -106,11 +110,9 @@ class Pieces(Lazy):
     def fetch(self) -> np.ndarray:
         return self._whole
 
-    def computed(self, function: Callable[..., Any], *arguments: np.ndarray, **static: Hashable) -> "Pieces":
-        """The function must treat each problem by itself."""
-        return Pieces(
-            self.length, [(index, computed(function, a, *arguments, **static)) for index, a in self.pieces]
-        )
+    def by_problems(self, function: Callable[[Any], Any]) -> "Pieces":
+        parts = [(i, a.by_problems(function) if isinstance(a, Lazy) else function(a)) for i, a in self.pieces]
+        return Pieces(self.length, parts)
 
     @cached_property
     def _whole(self) -> np.ndarray:

@@ -167,14 +167,15 @@ def _squared(root: Array) -> np.ndarray:
     return product
 
 
-def _cholesky_each(matrices: np.ndarray) -> np.ndarray:
-    """Return the lower factors of `(problems, p, p)`. NumPy raises if one fails, so halve the batch then."""
+def _or_nan(routine: Callable[..., np.ndarray], *operands: np.ndarray) -> np.ndarray:
+    """Return a routine's results, shaped like its last operand. NumPy raises if one fails, so halve then."""
     try:
-        return np.linalg.cholesky(matrices)
+        return routine(*operands)
     except np.linalg.LinAlgError:
-        if len(matrices) == 1:
-            return np.full(matrices.shape, np.nan)
-        return np.concatenate([_cholesky_each(half) for half in np.array_split(matrices, 2)])
+        if len(operands[0]) == 1:
+            return np.full(operands[-1].shape, np.nan)
+        halves = zip(*(np.array_split(operand, 2) for operand in operands), strict=True)
+        return np.concatenate([_or_nan(routine, *half) for half in halves])
 
 
 def _unit_factors(matrix: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -184,7 +185,7 @@ def _unit_factors(matrix: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """
     scale = 1 / np.sqrt(matrix.diagonal())
     unit = np.asarray(matrix).T * scale[:, None] * scale[..., None]
-    return unit, _cholesky_each(unit), scale
+    return unit, _or_nan(np.linalg.cholesky, unit), scale
 
 
 def _definite(factors: np.ndarray) -> np.ndarray:
@@ -194,11 +195,11 @@ def _definite(factors: np.ndarray) -> np.ndarray:
 def _on_definite(
     routine: Callable[..., np.ndarray], definite: np.ndarray, *operands: np.ndarray
 ) -> np.ndarray:
-    """Return a routine's results, shaped like its last operand: NaN where a matrix is not `definite`."""
+    """Return the same, with NaN also where a matrix is not `definite`."""
     if definite.all():
-        return routine(*operands)
+        return _or_nan(routine, *operands)
     results = np.full(operands[-1].shape, np.nan)
-    results[definite] = routine(*(a[definite] for a in operands))
+    results[definite] = _or_nan(routine, *(a[definite] for a in operands))
     return results
 
 

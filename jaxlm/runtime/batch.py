@@ -207,7 +207,7 @@ class Batch(Generic[Model]):
     def _chunks(self, index: np.ndarray, tiling: Tiling, placement: Placement) -> list[Chunk]:
         lanes = tiling.lanes * placement.ways
         return [
-            Chunk(some, self.objective, self._parts(some, tiling.length, lanes), tiling, placement)
+            Chunk(some, self._at_hand, self._parts(some, tiling.length, lanes), tiling, placement)
             for some in self._shares(index, tiling)
         ]
 
@@ -238,6 +238,20 @@ class Batch(Generic[Model]):
             Tiles(index[owners[s]], owners[s], self.groups.rows(index[owners[s]], length, firsts[s]))
             for s in spans
         ]
+
+    @cached_property
+    def _at_hand(self) -> Objective:
+        """The objective, with those shared arrays fetched that its programs cannot read in place.
+
+        That is done once and on this thread, since other processes may have to take part.
+        """
+        devices = self._placement.devices
+
+        def at_hand(leaf: Any) -> Any:
+            is_out_of_reach = isinstance(leaf, Remote) and len(leaf) == 1 and not leaf.is_usable_on(devices)
+            return leaf.fetch() if is_out_of_reach else leaf
+
+        return jax.tree.map(at_hand, self.objective) if remotes(self.objective) else self.objective
 
     @cached_property
     def _tiling(self) -> Tiling:

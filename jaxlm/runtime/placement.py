@@ -40,10 +40,9 @@ class Placement(NamedTuple):
             return cls(devices=mesh, by_rows=True)
         if len(mesh) > 1 and (size > 1 or grouped):
             return cls(devices=mesh)
-        is_plain = not any(
-            isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(model)
-        )  # a random key is not
-        if problems * model.work < sizes.COMPILED_WORK and is_plain:
+        if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(model)):  # a random key
+            return cls(devices=lead.devices if lead is not None else (), lead=lead)
+        if problems * model.work < sizes.COMPILED_WORK:
             return cls(False, False)  # no device need even be started
         if lead is not None:
             return cls(devices=lead.devices, lead=lead)
@@ -52,7 +51,7 @@ class Placement(NamedTuple):
             if platforms.is_accelerator(device.platform) and platforms.has_float64(device.platform):
                 return cls(devices=(device,))
         repays = partial(sizes.repays_compiling, model, problems, grouped)
-        return cls(repays(repeated=False), repays(repeated=True)) if is_plain else cls()
+        return cls(repays(repeated=False), repays(repeated=True))
 
     @property
     def is_accelerated(self) -> bool:

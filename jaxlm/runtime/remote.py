@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxlm.numerics.lazy import Lazy
 from jaxlm.runtime import compiler, devices, sizes
@@ -56,12 +57,13 @@ class Remote(Lazy):
     whole: tuple[int, ...]  # the shape that it is taken to have, since reshaping would copy it
     index: np.ndarray | None = None  # of the problems that are chosen
     stripes: Stripes | None = None  # and the rows
+    cast: np.dtype | None = None  # the type that it is taken to have
 
     @classmethod
     def of(cls, array: jax.Array) -> "Remote":
         """Take an array whose other axes are whole, on any mesh. Of copies, only the first are used."""
         if array.is_fully_replicated:
-            array = array.addressable_data(0) if len(array.devices()) > 1 else array
+            array = array.addressable_data(0)  # which also drops any mesh
             return cls(array, tuple(array.devices()), array.shape)
         owners = tuple(devices.owners_of(array))
         if not (parts := [shard.data for shard in array.addressable_shards if shard.device in owners]):
@@ -78,11 +80,8 @@ class Remote(Lazy):
     @property
     def dtype(self) -> np.dtype:
         """The type that it has once fetched. NumPy does not know bfloat16 and its like as numbers."""
-        return (
-            self.array.dtype
-            if self.array.dtype.kind in "biu" or self.array.dtype.char in "efd"
-            else np.dtype(float)
-        )
+        own = self.array.dtype if self.cast is None else self.cast
+        return own if own.kind in "biu" or own.char in "efd" else np.dtype(float)
 
     @property
     def splits_problems(self) -> bool:
@@ -97,8 +96,15 @@ class Remote(Lazy):
     def _places(self) -> np.ndarray:
         return np.arange(self.whole[0]) if self.index is None else self.index
 
+    @property
+    def _is_small(self) -> bool:
+        return self.array.size <= _FETCHED_WHOLE and devices.are_local(self.devices)
+
     def reshape(self, *shape: int) -> Any:
         return replace(self, whole=shape) if self.index is None else self.fetch().reshape(shape)
+
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> "Remote":
+        return replace(self, cast=np.dtype(dtype))
 
     def select(self, index: np.ndarray) -> "Remote":
         chosen = index if self.index is None else self.index[index]
@@ -108,11 +114,10 @@ class Remote(Lazy):
     def sampled(self, rows: np.ndarray) -> Any:
         """Return some of its rows. Those of several devices meet on the host."""
         sample = self.computed(_rows, rows.astype(np.int32 if self.whole[1] < 2**31 else np.int64))
-        return sample if len(self.devices) == 1 else sample.fetch()
+        return sample if len(self.devices) == 1 else np.asarray(sample)
 
     def fetch(self) -> np.ndarray:
-        is_small = self.array.size <= _FETCHED_WHOLE and devices.are_local(self.devices)
-        if self.index is not None and not is_small and 4 * len(self.index) <= self.whole[0]:
+        if self.index is not None and not self._is_small and 4 * len(self.index) <= self.whole[0]:
             some = np.resize(self.index, sizes.bucket(len(self.index), 0.5))  # so few programs gather
             return replace(self, index=some).computed(_same).fetch()[: len(self.index)]
         with devices.in_turn(self.devices), precise():
@@ -120,12 +125,18 @@ class Remote(Lazy):
         whole = whole if self.index is None else whole[self.index]
         return whole if self.stripes is None else self.stripes.of(whole)
 
-    def computed(self, function: Callable[..., Any], *arguments: np.ndarray, **static: Hashable) -> "Remote":
-        window = Window(self.array, self.index, None, self.whole)
+    def computed(self, function: Callable[..., Any], *arguments: np.ndarray, **static: Hashable) -> Any:
+        if self._is_small:
+            return super().computed(function, *arguments, **static)
+        window = Window(self.array, self.index, None, self.whole, self.cast)
         with devices.in_turn(self.devices), precise():  # it may be read outside any call of ours
             return Remote.of(
                 compiler.on_devices(Call(function, tuple(static.items())), self.devices, window, *arguments)
             )
+
+    def by_problems(self, function: Callable[[Any], Any]) -> Any:
+        every = replace(self, index=None).computed(function)  # so that any choice of them shares a program
+        return every.select(self._places) if isinstance(every, Lazy) else every[self._places]
 
     def by_rows(self, function: Callable[[np.ndarray], np.ndarray]) -> Any:
         if self.whole[0] > 1 or len(self.devices) == 1:
@@ -137,7 +148,7 @@ class Remote(Lazy):
 
         parts = [changed(shard.data) for shard in self.array.addressable_shards]
         array = jax.make_array_from_single_device_arrays(self.array.shape, self.array.sharding, parts)
-        return replace(self, array=array)
+        return replace(self, array=array, cast=None)
 
     def is_usable_on(self, chosen: Devices) -> bool:
         """Tell whether a program on these devices can read it in place."""
@@ -151,7 +162,7 @@ class Remote(Lazy):
             index = send(self.index % own, axis=0) if self.splits_problems else send(self.index)
         if self.stripes is not None:
             start, stretches = send(np.asarray(self.stripes.start)), (self.stripes.ways, self.stripes.length)
-        return Window(self.array, index, start, self.whole, stretches)
+        return Window(self.array, index, start, self.whole, self.cast, stretches)
 
 
 @jax.tree_util.register_dataclass
@@ -163,11 +174,13 @@ class Window(Opened):
     index: Any
     start: Any
     whole: tuple[int, ...] = field(metadata={"static": True})
+    cast: np.dtype | None = field(metadata={"static": True})
     stretches: tuple[int, int] | None = field(default=None, metadata={"static": True})  # number and length
 
     def opened(self) -> jax.Array:
         array = self.array.reshape(-1, *self.whole[1:]) if self.whole else self.array
         array = array if self.index is None else array.at[self.index].get(mode="promise_in_bounds")
+        array = array if self.cast is None else array.astype(self.cast)
         if self.stretches is None:
             return array
         (ways, length), own = self.stretches, array.shape[2:]

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxlm.objectives import Objective
+from jaxlm.runtime.devices import are_local
 
 FEW = 32  # problems; so many are taken one at a time, so that a lone fit and its profiles share a program
 
@@ -48,7 +49,7 @@ _SAMPLE_ROWS_OF_FILES = 2**18  # from so near a start, three passes usually conv
 @cache
 def of_accelerator(devices: tuple[jax.Device, ...], in_place: bool) -> Sizes:
     """Return the sizes for each of these devices, for data that is `in_place` there or must be sent."""
-    local = next(device for device in devices if device.process_index == device.client.process_index())
+    local = next(device for device in devices if are_local((device,)))
     memory = (local.memory_stats() or {}).get("bytes_limit", 2**36) // 8
     most = power_of_two(min(2**28, memory // 24))  # several chunks are under way, each with temporaries
     chunk = most if in_place else most // 8  # so that the next is sent while this one is computed

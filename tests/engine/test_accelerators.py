@@ -1,6 +1,7 @@
 """Fits on an accelerator. Without one, the CPU takes its sizes, its algebra and its transfers."""
 
 import pickle
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import jaxlm
 from jaxlm.numerics import platforms
-from jaxlm.runtime import Batch, remote, sizes
+from jaxlm.runtime import Batch, devices, remote, sizes
 
 pytestmark = pytest.mark.usefixtures("accelerator")
 POISSON = {"family": "poisson"}
@@ -94,6 +95,23 @@ def test_rows_of_negative_curvature_count_in_a_wide_design(rng, in_numpy):
     assert_same(jaxlm.fit_arrays(*on_device(X, y), family="student_t"), expected)
 
 
+@pytest.mark.parametrize(
+    "options", [{"cluster": np.arange(60) // 5}, {"cov": "HAC", "lags": 2}, {"cov": "HC3"}]
+)
+def test_a_missing_entry_of_the_design_stays_out_of_robust_errors(rng, in_numpy, options):
+    X = design(rng, 60)
+    y, X[3, 1] = draw(rng, "poisson", X), np.nan
+    expected = in_numpy(jaxlm.fit_arrays, X, y, **POISSON, **options)
+    assert_same(jaxlm.fit_arrays(*on_device(X, y), **POISSON, **options), expected)
+
+
+def test_arrays_on_a_mesh_of_one_device(rng, in_numpy, x64):
+    X = design(rng, 50)
+    Y, mesh = draw(rng, "poisson", X, (40,)), jax.make_mesh((1,), ("data",))
+    found = jaxlm.fit_arrays(X, jax.device_put(Y, jax.NamedSharding(mesh, jax.P("data"))), **POISSON)
+    assert_same(found, in_numpy(jaxlm.fit_arrays, X, Y, **POISSON))
+
+
 def test_solve_under_vmap_and_grad(rng, x64):
     X = design(rng, 40)
     Y = draw(rng, "poisson", X, (3,))
@@ -170,6 +188,23 @@ def test_without_float64_the_host_fits_and_a_mesh_is_refused(rng, monkeypatch):
     assert not fit._solution.data.batch.chunks()[0].placement.devices
     with pytest.raises(ValueError, match="no true float64"):
         jaxlm.fit_arrays(X, X[:, 1] ** 2, mesh=jax.sharding.Mesh(jax.devices(), "all"))
+
+
+def test_no_cpu_device_is_needed(rng, monkeypatch):
+    """As under JAX_PLATFORMS=cuda, where asking for one raises."""
+
+    def local_devices(backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return [gpu]
+
+    gpu = SimpleNamespace(platform="gpu")
+    monkeypatch.setattr(sizes, "COMPILED_WORK", np.inf)
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    assert devices.host_device() is gpu
+    X = design(rng, 50)
+    y = draw(rng, "poisson", X)
+    assert_allclose(jaxlm.fit_arrays(X, y, **POISSON).coef, glm(X, y, "poisson").params)
 
 
 def test_small_host_inputs_stay_on_the_host(rng, monkeypatch):

@@ -58,7 +58,7 @@ def test_a_batch_on_the_device(rng, traffic, all_compilations, stacked):
     assert fit.converged.all() and np.isfinite(fit.se).all()
     assert traffic["launches"] <= 4 and len(all_compilations) <= 4
     assert traffic["sent"] <= 4 * PROBLEMS + 1000
-    assert traffic["fetched"] <= 8 * (3 * WIDTH + 8) * PROBLEMS + 1000
+    assert traffic["fetched"] <= 8 * (3 * WIDTH + 8) * PROBLEMS + 8 * ROWS * WIDTH  # with a shared design
 
     traffic.clear()
     assert np.isfinite(fit[7].cov).all() and traffic["fetched"] <= 2000
@@ -82,6 +82,16 @@ def test_new_data_and_new_counts_of_stragglers_compile_nothing(rng, traffic, all
             assert (jaxlm.fit_arrays(*arrays, family="poisson").status == "no_finite_mle").sum() == separated
         assert separated == 20 or not all_compilations
         assert traffic["fetched"] <= 8 * (3 * WIDTH + 12) * PROBLEMS
+
+
+def test_a_small_job_on_the_device_compiles_nothing(rng, accelerator, monkeypatch, all_compilations):
+    monkeypatch.setattr(sizes, "COMPILED_WORK", 2**22)
+    X, Y = batch(rng)
+    Y[0, 0] = np.nan
+    arrays = jnp.asarray(X), jnp.asarray(Y[:50])
+    all_compilations.clear()
+    jaxlm.fit_arrays(*arrays, family="poisson").glance()
+    assert not all_compilations
 
 
 def test_a_tall_fit_on_the_device(rng, traffic, all_compilations):

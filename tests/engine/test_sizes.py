@@ -84,6 +84,7 @@ def test_a_borrowed_curvature(rng, cpu_sizes, side):
 
 @SIDES
 @pytest.mark.parametrize("stacked", [False, True])
+@pytest.mark.usefixtures("host")
 def test_the_work_that_repays_compiling(rng, monkeypatch, request, stacked, side):
     if request.config.getoption("--compiled"):
         pytest.skip("it sets the sizes itself")
@@ -174,6 +175,7 @@ def test_an_argument_that_is_too_large_to_repeat(monkeypatch, x64, side):
 
 
 @SIDES
+@pytest.mark.usefixtures("host")
 def test_the_memory_of_a_likelihood_that_returns_its_sum(rng, side):
     y, starts = rng.normal(size=50_000), np.zeros(sizes.FEW + side)
     fits = jaxlm.mle(lambda mu, y: -((y - mu) ** 2).sum() / 2, starts, y, start_axes=0)

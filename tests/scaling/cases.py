@@ -61,6 +61,16 @@ def check_batches(mesh):
     assert_allclose(found[33].residuals(), expected[33].residuals(), rtol=1e-8)
     assert_allclose(*(one[:3].confint(method="profile") for one in (found, expected)), rtol=1e-7)
 
+    with pytest.MonkeyPatch.context() as patch:  # one problem's blocks must not each fetch it, on threads
+        patch.setattr(sizes, "CPU", sizes.CPU._replace(block=2**8))
+        long = np.stack([y, y[::-1], y + 1, y + 2])[:, :600]
+        same(fit(X[:600], sharded(long, mesh))[2], fit(X[:600], long[2]), ("fitted",))
+
+    samples = sharded(Y.astype(np.float32), mesh)
+    means = jaxlm.mle(lambda mean, y: -((y - mean) ** 2), 0.0, samples, in_axes=0)
+    assert_allclose(means.coef[:, 0], Y.mean(axis=1))
+    assert len(means._solution.data.batch.chunks()[0].placement.devices) == mesh.size
+
     held = np.linspace(-1, 1, 40)
     same(
         *(fit(X[:50], form(Y), fixed={"x1": form(held)}) for form in (partial(sharded, mesh=mesh), np.array))
