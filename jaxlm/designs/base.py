@@ -32,6 +32,11 @@ class Design(ABC):
         """The number of entries that `predict` computes for one problem, outside matrix products."""
         return 0
 
+    @property
+    def couples_rows(self) -> bool:
+        """Whether it holds a table of groups, in which a row's η may depend on the group's other rows."""
+        return False
+
     @abstractmethod
     def predict(self, coef: Array) -> Array:
         """Return η: `(problems, rows)`, or `(problems, 1)` if it is the same in all rows."""

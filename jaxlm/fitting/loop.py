@@ -82,6 +82,7 @@ def _on_host(batch: Batch, run: Run) -> Outcome:
         if not (left := [one for one in batch.each(climb, chunks) if one]):
             return outcomes.whole
         waiting, states = jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *left)
+        waiting, states = take_last((waiting, states), np.argsort(waiting))
 
 
 class _Outcomes:

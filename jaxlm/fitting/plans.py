@@ -16,7 +16,7 @@ from jaxlm.fitting.climber import Climber, Run
 from jaxlm.fitting.loop import Drive
 from jaxlm.numerics import linalg
 from jaxlm.numerics.arrays import Array, Tree, namespace
-from jaxlm.numerics.batches import diagonals, repeated_for, shared
+from jaxlm.numerics.batches import diagonals, repeated_for, shared, take
 from jaxlm.numerics.mapping import vmapped
 from jaxlm.objectives import Box, Evaluation, Objective, Regression
 from jaxlm.runtime import Batch, sizes
@@ -50,7 +50,10 @@ def maximize(
 def _on_chunks(batch: Batch, run: Run, function: Callable[[Climber], Tree]) -> Tree:
     chunks = batch.chunks()
     results = batch.each(lambda chunk: function(Climber(run, batch.objective, chunk)), chunks)
-    return joined(list(results), [chunk.size for chunk in chunks])
+    whole = joined(list(results), [chunk.size for chunk in chunks])
+    if not batch.objective.couples_rows:
+        return whole
+    return take(whole, np.argsort(np.concatenate([chunk.index for chunk in chunks])))
 
 
 def _starts(batch: Batch, run: Run) -> Array:

@@ -71,6 +71,12 @@ class Program:
         return self.code.inputs.node_data()[1]
 
     @property
+    def input_shapes(self) -> tuple[jax.ShapeDtypeStruct, ...]:
+        """The shapes of the argument's leaves."""
+        inputs = self.code.jaxpr.invars[len(self.captured) :]
+        return tuple(jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in inputs)
+
+    @property
     def shapes(self) -> Any:
         return self.code.outputs.unflatten([out.aval for out in self.code.jaxpr.outvars])
 
@@ -232,3 +238,26 @@ def _pass_through(equation: Any, moving: list[bool]) -> tuple[Any, list[bool]]:
         or (name == "select_n" and not moving[0])
     )
     return equation, [passes and moves for moves in moving]
+
+
+def wrapped(program: Program, wrapper: Callable[..., Any], shapes: tuple[Any, ...], *more: Any) -> Program:
+    """Return the program of `wrapper(program, argument, *more)`, where the argument's leaves have `shapes`.
+
+    `program`, `more` and the result are batched. Equal wrappers are traced only once.
+    """
+    leaves, structure = jax.tree.flatten((program, more))
+    kinds = tuple(jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in leaves)
+    constants, code = _wrapped(program.code, structure, kinds, wrapper, shapes)
+    return replace(program, captured=(*(array[None] for array in constants), *leaves), code=code)
+
+
+@lru_cache(512)
+def _wrapped(
+    code: _Code, structure: Any, kinds: tuple[Any, ...], wrapper: Callable[..., Any], shapes: tuple[Any, ...]
+) -> tuple[tuple[Any, ...], _Code]:
+    def whole(inputs: tuple[Any, Any]) -> Any:
+        program, more = structure.unflatten(inputs[0])
+        return wrapper(program, inputs[1], *more)
+
+    outer = trace(whole, (kinds, code.inputs.unflatten(shapes)), "The function", numbers_vary=False)
+    return outer.captured, _first_alike(_Code(outer.code.jaxpr, code.inputs, outer.code.outputs))

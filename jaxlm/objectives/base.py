@@ -103,12 +103,17 @@ class Objective(ABC):
 
     @property
     def is_linear(self) -> bool:
-        """Whether it is a regression on linear predictors. Only then can its rows be cut apart and padded."""
+        """Whether it is a regression on linear predictors. Only then is a lone one cut into blocks."""
         return False
 
     @property
     def is_curve(self) -> bool:
         """Whether it is a regression on a nonlinear mean."""
+        return False
+
+    @property
+    def couples_rows(self) -> bool:
+        """Whether it holds a table of groups, each of which must be evaluated whole and without padding."""
         return False
 
     @property

@@ -69,6 +69,10 @@ class Regression(Objective):
         return bool(self.designs) and not self.designs[0].is_linear
 
     @property
+    def couples_rows(self) -> bool:
+        return any(design.couples_rows for design in self.designs)
+
+    @property
     def least_squares(self) -> bool:
         return self.likelihood.least_squares and self.is_linear and self.penalty is None
 

@@ -119,11 +119,7 @@ class Batch(Generic[Model]):
     ) -> Any:
         """Return for each problem a result that needs all its rows at once. If `compiled`, it needs JAX."""
         placement = self._placement.compiling() if compiled else self._placement
-        chunks = [
-            chunk
-            for index, length in self._by_length()
-            for chunk in self._chunks(index, self._tiled(length, len(index)), placement)
-        ]
+        chunks = self._whole_chunks(np.arange(self.size), placement)
         return self._gathered(chunks, function, arguments, options)
 
     def loop(self, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> tuple[Any, Any]:
@@ -169,7 +165,7 @@ class Batch(Generic[Model]):
 
     def on_host(self, entries: int) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield runs of problems with their objective in NumPy. A run's designs have about `entries`."""
-        for index, length in self._by_length():
+        for index, length in self._by_length(np.arange(self.size)):
             step = max(1, entries // (length * max(1, self.objective.width)))
             for some in np.split(index, range(step, len(index), step)):
                 (part,) = self._parts(some, length, len(some))
@@ -195,14 +191,26 @@ class Batch(Generic[Model]):
     # Cutting it up.
 
     def chunks(self, index: np.ndarray | None = None) -> list[Chunk]:
-        """Return all problems, or those in an increasing `index`, in chunks whose rows may be cut apart."""
-        return self._chunks(np.arange(self.size) if index is None else index, self._tiling, self._placement)
+        """Return all problems, or those in an increasing `index`, in chunks whose rows may be cut apart.
 
-    def _by_length(self) -> list[tuple[np.ndarray, int]]:
+        Groups whose rows are coupled stay whole, and their chunks go by length, not in the problems' order.
+        """
+        index = np.arange(self.size) if index is None else index
+        if self.groups and self.objective.couples_rows:
+            return self._whole_chunks(index, self._placement)
+        return self._chunks(index, self._tiling, self._placement)
+
+    def _by_length(self, index: np.ndarray) -> list[tuple[np.ndarray, int]]:
         if not self.groups or not self.size:
-            return [(np.arange(self.size), 16 if self.groups else self.length)]
-        lengths = self.groups.whole_lengths()
-        return [(np.flatnonzero(lengths == length), int(length)) for length in np.unique(lengths)]
+            return [(index, 16 if self.groups else self.length)]
+        return self.groups.by_length(index, exact=self.objective.couples_rows)
+
+    def _whole_chunks(self, index: np.ndarray, placement: Placement) -> list[Chunk]:
+        return [
+            chunk
+            for some, length in self._by_length(index)
+            for chunk in self._chunks(some, self._tiled(length, len(some)), placement)
+        ]
 
     def _chunks(self, index: np.ndarray, tiling: Tiling, placement: Placement) -> list[Chunk]:
         lanes = tiling.lanes * placement.ways
@@ -267,4 +275,6 @@ class Batch(Generic[Model]):
     @cached_property
     def _placement(self) -> Placement:
         problems = (self.groups.sizes.sum() / self.length if self.groups else self.size) / self.share
+        if self.groups and self.objective.couples_rows:  # each length must repay a program of its own
+            problems /= max(len(np.unique(self.groups.sizes)), 1)
         return Placement.of(self.objective, self.size, problems, bool(self.groups), self.devices)

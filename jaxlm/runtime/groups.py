@@ -42,8 +42,10 @@ class Segments:
     def rows(self, index: np.ndarray, length: int, first: np.ndarray | int = 0) -> GroupRows:
         """Return `length` rows of each of these problems, from their `first` on."""
         within = np.arange(length) + np.reshape(first, (-1, 1))
-        places = self.order.take(self.starts[index, None] + within, mode="clip")
-        return GroupRows(places, within < self.sizes[index, None])
+        sizes = self.sizes[index, None]
+        # Padding repeats the group's last row: at this problem's coefficients, another's could give NaN.
+        places = self.order.take(self.starts[index, None] + np.minimum(within, sizes - 1), mode="clip")
+        return GroupRows(places, within < sizes)
 
     def tile_counts(self, index: np.ndarray, length: int) -> np.ndarray:
         """Return how many tiles of `length` rows each of these problems takes."""
@@ -54,6 +56,11 @@ class Segments:
         counts = self.tile_counts(index, length)
         owners = np.arange(len(index)).repeat(counts)
         return owners, length * (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners])
+
+    def by_length(self, index: np.ndarray, exact: bool) -> list[tuple[np.ndarray, int]]:
+        """Return these problems in sets, each with a length that holds their rows, and if `exact` no more."""
+        lengths = (self.sizes if exact else self.whole_lengths())[index]
+        return [(index[lengths == length], int(length)) for length in np.unique(lengths)]
 
     def whole_lengths(self) -> np.ndarray:
         """Return for each problem one of a few lengths that holds all its rows."""

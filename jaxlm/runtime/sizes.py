@@ -134,9 +134,10 @@ def tiling(model: Objective, problems: int, length: int, grouped: bool, table: S
         working = length * (4 + (own if length * stored**2 <= 2**24 else stored))
         least = 16 if own < 4 and working < 2**17 else 2  # so that a shared design is read once for many
     else:
-        data = _own_entries(model)
+        data = _own_entries(model) + grouped * length * row_entries(model)
+        work = model.work * length // model.length if grouped else model.work
         # A function that returns its sum, or integrates in each row, holds more than its length shows.
-        working, least = max(length * 2 * (4 + model.width), model.work // 64), 2
+        working, least = max(length * 2 * (4 + model.width), work // 64), 2
     piece = 1 if few else max(power_of_two(table.piece // working), least)
     data = max(data, length)  # where the problems share it all, a result may still have a value for each row
     lanes = power_of_two(min(table.chunk // max(data, 1), FEW if few else table.state // square))
