@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlm.designs import Curve
+from jaxlm.designs import Curve, GroupedCurve
 from jaxlm.families.definition import arguments_of
 from jaxlm.fitting import Task, estimate
+from jaxlm.inputs import freeform
 from jaxlm.inputs.arrays import as_numbers, as_rows, batch_shape, require_aligned
 from jaxlm.inputs.constraints import constraints, shapes_of
-from jaxlm.inputs.dependence import dependence_of, read_labels
-from jaxlm.inputs.problem import Context, Problem, rules_for
+from jaxlm.inputs.groups import read_groups, split_labels
+from jaxlm.inputs.problem import Problem, rules_for
 from jaxlm.inputs.pytrees import Batched
 from jaxlm.inputs.regression import Inputs, Predictor, per_row, read_regression
-from jaxlm.numerics.batches import shared
+from jaxlm.numerics.batches import to_host
 from jaxlm.numerics.layout import Layout
-from jaxlm.numerics.programs import trace, unwrapped
-from jaxlm.objectives import FreeForm
-from jaxlm.options import CurveOptions, MleOptions, Options, read_options, with_options_help
+from jaxlm.numerics.programs import unwrapped
+from jaxlm.options import CurveOptions, MleOptions, read_options, with_options_help
 from jaxlm.results import Fit, Origin
 from jaxlm.runtime import Batch, precise
 from jaxlm.runtime.devices import devices_of
-from jaxlm.runtime.watch import Watch
 from jaxlm.tables import column_labels
 
 
@@ -40,6 +37,8 @@ def fit_curve(
     x: Any,
     y: ArrayLike,
     start: Mapping[str, ArrayLike],
+    *,
+    by: Any = None,
     **options: Unpack[CurveOptions],
 ) -> Fit:
     """Fit a nonlinear mean, under any family. No link applies.
@@ -49,6 +48,7 @@ def fit_curve(
         x: An array `(..., rows)`, or a dict or table of such. Leading axes make a batch.
         y: The response, `(..., rows)`.
         start: A value for each scalar parameter, by name. An array holds one for each problem.
+        by: A label for each row, or the name of a column of `x`. Each label's rows are fitted by themselves.
     """
     if not isinstance(start, Mapping) or not start:
         raise ValueError("start must be a dict with a value for each parameter of the curve.")
@@ -64,20 +64,24 @@ def fit_curve(
         names += [name for name in chosen.fixed if name in takes and name not in start]
         if unstarted := [name for name, needed in list(takes.items())[1:] if needed and name not in names]:
             raise ValueError(f"The curve takes {unstarted[0]!r}, which start does not give.")
+        by, x = split_labels(by, x)
         if keys := tuple(column_labels(x)):
             x = {key: as_rows(x[key], f"x[{key!r}]", rows) for key in keys}
         else:
             x = as_rows(x, "x", rows)
         leading = batch_shape({f"x {i}": leaf.shape[:-1] for i, leaf in enumerate(jax.tree.leaves(x))})
-        inputs = Inputs(
-            response,
-            {"": Predictor(Curve.of(f, x, names), names, "x", leading)},
-            per_row(chosen.numbers, rows),
-        )
+        numbers, retrace = per_row(chosen.numbers, rows), partial(Curve.of, f, x, names)
+        groups, segments = (None, None) if by is None else read_groups(by)
+        if segments is not None:
+            if len(segments.order) != rows:
+                raise ValueError(f"by has {len(segments.order)} labels, but y has {rows} rows.")
+            x, response, numbers = to_host((x, response, numbers))
+            retrace = partial(GroupedCurve.of_groups, f, x, names, segments.sizes)
+        predictors = {"": Predictor(retrace(), names, "x", leading)}
+        lengths, usable = (None, None) if groups is None else (segments.sizes, groups.codes >= 0)
+        inputs = Inputs(response, predictors, numbers, usable, groups=segments, lengths=lengths)
         layout = Layout.of(dict.fromkeys(names, 0.0))
-        origin = Origin(
-            "fit_curve", curve=f, curve_keys=keys, layout=layout, retrace=partial(Curve.of, f, x, names)
-        )
+        origin = Origin("fit_curve", groups=groups, curve=f, curve_keys=keys, layout=layout, retrace=retrace)
         problem = read_regression(inputs, chosen)
         return Fit._of(problem, estimate(problem.task), origin)
 
@@ -88,6 +92,7 @@ def mle(
     start: Any,
     data: Any,
     *,
+    by: Any = None,
     in_axes: Any = None,
     start_axes: Any = None,
     **options: Unpack[MleOptions],
@@ -96,34 +101,31 @@ def mle(
 
     Args:
         loglik: The function `loglik(params, data)`, written with `jax.numpy`. It returns a value for
-            each row, or their sum, which leaves no `nobs` and no robust covariance.
+            each row, or their sum, which leaves no `nobs` and no robust covariance. It may also return
+            `(rows, extra)`, where `extra` is added once.
         start: A pytree of starting values, which gives `params` its structure.
         data: A pytree of arrays, or a table.
+        by: A label for each row, or the name of a column of `data`. Each label's rows are fitted by
+            themselves. The rows are the first axis of each array that has their number there.
         in_axes: The batch axis of each part of `data`, as in `jax.vmap`. None makes a single fit.
         start_axes: The same for `start`.
     """
     with precise():
-        chosen = replace(read_options("mle", options), dispersion=1.0)
+        chosen = read_options("mle", options)
+        by, data = split_labels(by, data)
+        groups, segments = (None, None) if by is None else read_groups(by)
         starts, rows = Batched.parameters(start, start_axes), Batched.data(data, in_axes)
         layout = Layout.of(starts.rebuild([np.zeros(leaf.shape[1:]) for leaf in starts.arrays]))
-        names, function = layout.names, unwrapped(loglik)
-        chosen = replace(
-            chosen, fixed=layout.by_entry(chosen.fixed), bounds=layout.by_entry(chosen.bounds, pairs=True)
-        )
-        shape = batch_shape(starts.shapes | rows.shapes | shapes_of(chosen))
-
-        def scalar_or_rows(arguments: tuple[Any, Any]) -> Any:
-            value = jnp.asarray(function(layout.unflatten(arguments[0]), rows.rebuild(arguments[1])), float)
-            return value.ravel() if value.ndim else value
-
-        examples = [jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in rows.arrays]
-        example = FreeForm.parameters(np.zeros(len(names))), examples
-        retrace = partial(trace, scalar_or_rows, example, "The log-likelihood")
-        model = FreeForm(shared(retrace()), rows.flattened(shape), len(names))
+        names, chosen = layout.names, freeform.by_entry(chosen, layout)
+        shapes = {} if segments is None else {"by": segments.sizes.shape}
+        shape = batch_shape(shapes | starts.shapes | rows.shapes | shapes_of(chosen))
+        function = freeform.Loglik(loglik, layout, rows.rebuild)
+        retrace = partial(freeform.objective_of, function, rows, shape, segments)
+        model = retrace()
         require_aligned(model)
-        context = _row_context(chosen, model)._replace(watch=Watch.of(model.data))
+        context = freeform.context_of(chosen, model, segments)
         _, box = constraints(chosen, names, {}, shape)
-        batch = Batch(model, math.prod(shape), devices=devices_of(chosen.mesh))
+        batch = Batch(model, math.prod(shape), segments, devices_of(chosen.mesh))
         task = Task(
             batch,
             starts.vector(shape),
@@ -134,19 +136,4 @@ def mle(
             restarts=chosen.restarts,
         )
         problem = Problem(task, tuple(names), chosen, context, shape)
-        return Fit._of(problem, estimate(task), Origin("mle", layout=layout, retrace=retrace))
-
-
-def _row_context(options: Options, model: FreeForm) -> Context:
-    if options.cov in ("expected", "HC2", "HC3"):
-        raise ValueError(f"cov={options.cov!r} needs a family and a design, which mle does not have.")
-    if not model.has_rows and (options.cov != "observed" or options.ways):
-        raise ValueError(
-            "For this covariance, the log-likelihood must return one value for each row, not their sum."
-        )
-    rows = model.length
-    labels = read_labels(options, rows)
-    for name, codes in labels.items():
-        if codes.min() < 0:
-            raise ValueError(f"{name} is missing in row {codes.argmin()}, and mle drops no rows.")
-    return Context(*dependence_of(options, labels, rows))
+        return Fit._of(problem, estimate(task), Origin("mle", groups=groups, layout=layout, retrace=retrace))

@@ -5,6 +5,7 @@ from jaxlm.designs.base import Design, Linear, cross
 from jaxlm.designs.coded import Coded, Dummies
 from jaxlm.designs.curve import Curve
 from jaxlm.designs.dense import Columnar, Constant, Dense
+from jaxlm.designs.grouped import GroupedCurve
 
 __all__ = [
     "Augmented",
@@ -15,6 +16,7 @@ __all__ = [
     "Dense",
     "Design",
     "Dummies",
+    "GroupedCurve",
     "Linear",
     "cross",
 ]

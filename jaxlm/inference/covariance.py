@@ -73,22 +73,20 @@ def _leveraged(fitted: Fitted, power: int) -> Covariance:
     return Covariance(_sandwich(fitted, meat), _ONE, lost=lost)
 
 
-def _labelled(fitted: Fitted, labels: np.ndarray) -> tuple[Data, np.ndarray | None]:
-    """Return the data and the argument that give a function of `scores` these labels `(rows,)`."""
+def _labelled(fitted: Fitted, labels: np.ndarray) -> Data:
+    """Return the data with these labels `(rows,)`, for the functions of `scores`."""
     data = fitted.data
     if fitted.likelihood is None:
-        return data, labels[None]
+        return data.with_(labels=labels[None])
     rows = data.model.rows
-    return data.with_(rows=rows._replace(columns={**rows.columns, scores.LABEL: labels[None]})), None
+    return data.with_(rows=rows._replace(columns={**rows.columns, scores.LABEL: labels[None]}))
 
 
 def _autocorrelated(fitted: Fitted) -> Covariance:
     time = fitted.data.context.time
     assert time is not None
-    data, labels = _labelled(fitted, time)
-    return Covariance(
-        _sandwich(fitted, data.map(scores.autocorrelated, labels, lags=fitted.options.lags)), _ONE
-    )
+    meat = _labelled(fitted, time).map(scores.autocorrelated, lags=fitted.options.lags)
+    return Covariance(_sandwich(fitted, meat), _ONE)
 
 
 def _cluster_meat(fitted: Fitted, codes: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -96,10 +94,10 @@ def _cluster_meat(fitted: Fitted, codes: Any) -> tuple[np.ndarray, np.ndarray]:
         return scores.from_totals(
             *scores.streamed_totals(fitted.data.common(), fitted.estimates.point, codes)
         )
-    (data, labels), clusters = _labelled(fitted, codes), max(64, bucket(int(codes.max()) + 1, 1))
+    data, clusters = _labelled(fitted, codes), max(64, bucket(int(codes.max()) + 1, 1))
     if data.batch.is_tall and clusters <= _MOST_SUMMED:
-        return scores.from_totals(*data.sum(scores.cluster_totals, labels, clusters=clusters))
-    return data.map(scores.clustered, labels, clusters=clusters)
+        return scores.from_totals(*data.sum(scores.cluster_totals, clusters=clusters))
+    return data.map(scores.clustered, clusters=clusters)
 
 
 def _one_way(fitted: Fitted, codes: Any) -> tuple[np.ndarray, np.ndarray]:

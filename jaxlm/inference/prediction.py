@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from jaxlm.designs import Curve
 from jaxlm.inference.matrices import CANCELLED
 from jaxlm.inference.refits import reached
 from jaxlm.inference.solution import Solution
+from jaxlm.numerics.batches import repeated_for
 from jaxlm.runtime import Segments
 from jaxlm.runtime.compiler import for_each_problem
 
@@ -133,6 +134,22 @@ class NewRows:
             out[tile.problems if self.owners is None else 0, tile.rows] = compute(tile)
         return out
 
+    def along(
+        self, curve: Curve, function: Callable[[Curve, Array], Array], coef: np.ndarray, *trailing: int
+    ) -> np.ndarray:
+        """Return `function` of a curve and one problem's `coef`, for all: `(problems, rows, *trailing)`."""
+        if self.owners is None:
+            return np.asarray(for_each_problem(function, curve, coef))
+        out = np.full((*self.shape, *trailing), np.nan)
+        groups = Segments.of(np.where(self.complete[0], self.owners, -1), self.solution.size)
+        for index, length in groups.by_length(np.flatnonzero(groups.sizes), curve.couples_rows):
+            rows, real = groups.rows(index, length)
+            tiles = curve.map_rows(partial(np.take, indices=rows))
+            out[0, rows[real]] = repeated_for(for_each_problem(function, tiles, coef[index]), len(index))[
+                real
+            ]
+        return out
+
     def _all_pairs(self, width: int, columns: int) -> Iterator[Tile]:
         (count, length), step = self.shape, max(1, _ENTRIES // (width + columns))
         for first in range(0, length, step):
@@ -191,7 +208,7 @@ def _predictor(new: NewRows, design: NewDesign, coef: np.ndarray, part: slice) -
 
     if design.curve is not None:
         missing = np.isnan(sum(design.curve.arrays()))
-        eta = np.where(missing, np.nan, for_each_problem(Curve.mean, design.curve, coef[:, part]))
+        eta = np.where(missing, np.nan, new.along(design.curve, Curve.mean, coef[:, part]))
     else:
         eta = new.tiled(lambda tile: design.times(coef[:, part, None], tile)[..., 0], 1)
     if design.offset is not None:
@@ -237,7 +254,7 @@ def covariances(new: NewRows) -> np.ndarray:
     # Rows meet the covariance in working coordinates: that of the coefficients has lost digits.
     right = np.eye(width)[None] if transform is None else transform
     left = matrix if transform is None else transform @ matrix
-    new = replace(new, designs={k: _linear(design, solution) for k, design in new.designs.items()})
+    new = replace(new, designs={k: _linear(new, design) for k, design in new.designs.items()})
 
     def compute(tile: Tile) -> np.ndarray:
         lefts, rights = (
@@ -258,11 +275,11 @@ def covariances(new: NewRows) -> np.ndarray:
     return new.tiled(compute, width, count, count) * new.broadcast(scale)[..., None, None]
 
 
-def _linear(design: NewDesign, solution: Solution) -> NewDesign:
+def _linear(new: NewRows, design: NewDesign) -> NewDesign:
     if design.curve is None:
         return design
-    tangent = for_each_problem(_tangent, design.curve, solution.estimates.finite[:, solution.slices[0]])
-    return NewDesign([Columns(design.curve.width, np.asarray(tangent))])
+    coef = new.solution.estimates.finite[:, new.solution.slices[0]]
+    return NewDesign([Columns(design.curve.width, new.along(design.curve, _tangent, coef, coef.shape[1]))])
 
 
 def _tangent(curve: Curve, coef: Array) -> Array:

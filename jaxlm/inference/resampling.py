@@ -34,8 +34,7 @@ def _counts(fitted: Fitted) -> np.ndarray:
     model = fitted.data.task.batch.objective
     if fitted.likelihood is not None:
         return np.nan_to_num(np.asarray(model.rows.count[:]), posinf=0).clip(0)
-    if not model.has_rows:
-        raise ValueError("To resample, the log-likelihood must return one value for each row, not their sum.")
+    model.require_rows("To resample")
     return np.ones((1, model.length))
 
 
@@ -163,9 +162,7 @@ def jackknife(fitted: Fitted) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         left_out = np.arange(first, min(first + step, count))[:, None, None]
         without = _repeated(task, "count", counts * (codes != left_out))
         refit, shape = estimate(without), (len(left_out), size, -1)
-        present = (fitted.likelihood is None) | (
-            refit.nobs.reshape(shape) < estimates.nobs[:, None] * (1 - 1e-13)
-        )
+        present = refit.nobs.reshape(shape) < estimates.nobs[:, None] * (1 - 1e-13)
         present = np.broadcast_to(present, (len(left_out), size, 1))
         moves = np.where(present, refit.finite.reshape(shape) - estimates.finite, 0)
         moves = np.nan_to_num(moves if back is None else (back @ moves[..., None])[..., 0])

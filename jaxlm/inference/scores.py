@@ -32,11 +32,13 @@ class Scores(NamedTuple):
     shape: tuple[int, ...]  # (problems, p)
 
     @classmethod
-    def of(cls, model: Scored, point: Array, labels: Array | None = None) -> "Scores":
-        """Return the scores at `point`. A regression has labels among its rows; others are given them."""
+    def of(cls, model: Scored, point: Array) -> "Scores":
+        """Return the scores at `point`, of a model whose rows have labels."""
         if isinstance(model, FreeForm):
-            matrix, usable = model.row_scores(point), np.ones((1, model.length), bool)
-            return cls(partial(apply, matrix), partial(apply, matrix.mT), usable, labels, matrix.shape[::2])
+            matrix = model.row_scores(point)
+            usable = np.ones((1, model.length), bool) if model.count is None else model.count > 0
+            products = partial(apply, matrix), partial(apply, matrix.mT)
+            return cls(*products, usable, model.labels, matrix.shape[::2])
         slopes = [model.rows.counted(slope) for slope in model.row_terms(model.predictors(point))[1]]
         parts = list(zip(model.tangents(point), slopes, model.slices, strict=True))
         return cls(
@@ -85,9 +87,9 @@ def _products(model: Regression, point: Array, divisor: Array | float) -> Array:
     return model.information(model.tangents(point), products)
 
 
-def cluster_totals(model: Scored, point: Array, labels: Array | None, clusters: int) -> tuple[Array, Array]:
+def cluster_totals(model: Scored, point: Array, clusters: int) -> tuple[Array, Array]:
     """Return each cluster's score, `(problems, p, clusters)`, and its number of rows."""
-    scores = Scores.of(model, point, labels)
+    scores = Scores.of(model, point)
     totals = partial(totals_by_code, codes=scores.labels.astype(int), size=clusters)
     return scores.map_columns(totals), totals(scores.usable * 1.0)
 
@@ -97,19 +99,19 @@ def from_totals(totals: Any, sizes: Any) -> tuple[Any, Any]:
     return totals @ totals.mT, (sizes > 0).sum(axis=-1)
 
 
-def clustered(model: Scored, point: Array, labels: Array | None, clusters: int) -> tuple[Array, Array]:
+def clustered(model: Scored, point: Array, clusters: int) -> tuple[Array, Array]:
     """Return the meat `(problems, p, p)` of clustered errors, and the number of clusters."""
     if isinstance(model, Regression):  # a short group numbers its clusters from 0 too
         clusters = min(clusters, model.length)
-    return from_totals(*cluster_totals(model, point, labels, clusters))
+    return from_totals(*cluster_totals(model, point, clusters))
 
 
-def autocorrelated(model: Scored, point: Array, labels: Array | None, lags: int) -> Array:
+def autocorrelated(model: Scored, point: Array, lags: int) -> Array:
     """Return Newey and West's sum over the times that have a usable row, each with its rows' total score.
 
     Where times are tied, as in a panel, this is Driscoll and Kraay's estimator.
     """
-    scores = Scores.of(model, point, labels)
+    scores = Scores.of(model, point)
     xp = namespace(point)
     times = xp.where(scores.usable, scores.labels, np.inf)
     order = xp.argsort(times, axis=1)
@@ -149,9 +151,7 @@ def _of_block(block: Block, point: np.ndarray, ways: tuple[int, ...]) -> Totals:
         *(own[i].tolist() for own, i in zip(labels, np.unravel_index(cells, sizes), strict=True)), strict=True
     )
     rows = block.model.rows._replace(columns={**block.model.rows.columns, LABEL: numbers[None]})
-    totals, counts = (
-        block.batch().with_(rows=rows).sum(cluster_totals, point, None, clusters=bucket(len(cells), 1))
-    )
+    totals, counts = block.batch().with_(rows=rows).sum(cluster_totals, point, clusters=bucket(len(cells), 1))
     return list(keys), np.vstack([totals[0], counts]).T[: len(cells)]
 
 

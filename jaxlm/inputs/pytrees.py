@@ -25,11 +25,12 @@ class Batched:
     constants: dict[int, Any]  # leaves that are no arrays, by position
     arrays: list[Any]  # the others, each with a leading axis
     shapes: dict[str, Shape]  # the batch axis of those that have one
+    is_batched: list[bool]  # which of the arrays those are
 
     @classmethod
     def parameters(cls, tree: Any, axes: Any) -> "Batched":
         """Read `start`, all of whose leaves must be finite numbers."""
-        start = cls._of(_with_arrays(tree), axes, "start", lambda leaf: False)
+        start = cls._of(with_arrays(tree), axes, "start", lambda leaf: False)
         if not start.arrays or not all(np.isfinite(np.asarray(leaf)).all() for leaf in start.arrays):
             raise ValueError("start must hold a finite number for each parameter.")
         return start
@@ -38,7 +39,7 @@ class Batched:
     def data(cls, tree: Any, axes: Any) -> "Batched":
         """Read `data`. Integers and strings stay constants, so that they can serve as sizes."""
         return cls._of(
-            _with_arrays(tree), axes, "data", lambda leaf: isinstance(leaf, int | str) or callable(leaf)
+            with_arrays(tree), axes, "data", lambda leaf: isinstance(leaf, int | str) or callable(leaf)
         )
 
     @classmethod
@@ -51,7 +52,7 @@ class Batched:
             raise ValueError(f"The axes {axes!r} do not match the structure of {what}: {error}") from None
         axis_at = dict(jax.tree.leaves_with_path(marks))
         leaves, structure = jax.tree.flatten_with_path(in_written_order(tree))
-        constants, arrays, shapes = {}, [], dict[str, Shape]()
+        constants, arrays, shapes, is_batched = {}, [], dict[str, Shape](), []
         for position, (path, leaf) in enumerate(leaves):
             name, axis = what + jax.tree_util.keystr(path), axis_at.get(path)
             if is_constant(leaf) and axis is None:
@@ -61,9 +62,10 @@ class Batched:
             if axis is not None and not -array.ndim <= axis < array.ndim:
                 raise ValueError(f"{name} has the shape {array.shape}, and so no axis {axis}.")
             arrays.append(_standard(array, axis))
+            is_batched.append(axis is not None)
             if axis is not None:
                 shapes[name] = (len(arrays[-1]),)
-        return cls(structure, constants, arrays, shapes)
+        return cls(structure, constants, arrays, shapes, is_batched)
 
     def rebuild(self, arrays: Sequence[Any]) -> Any:
         """Return the tree, with these in place of its arrays."""
@@ -101,7 +103,7 @@ def _converted(array: Any, axis: int | None, dtype: type) -> Any:
     )
 
 
-def _with_arrays(tree: Any) -> Any:
+def with_arrays(tree: Any) -> Any:
     """Return `tree` with each list of numbers as an array, and each table as a dict of its columns."""
 
     def is_array(node: object) -> bool:

@@ -2,21 +2,23 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlm.designs import Curve
+from jaxlm.designs import Curve, GroupedCurve
 from jaxlm.inference.prediction import Columns, NewDesign, NewRows
 from jaxlm.inputs.arrays import Shape, as_matrix, as_rows, batch_shape, flatten
+from jaxlm.inputs.groups import label_table
 from jaxlm.results.base import Base
 from jaxlm.results.report import listed
 from jaxlm.tables import ColumnBlock, column_labels, read_numbers, stack_columns
 from jaxlm.tables.checks import check_choice
 from jaxlm.tables.table import Table
 
-_GIVEN = ("offset", "weights", "freq_weights", "trials", "columns", "designs", "candidates", "y")
+_GIVEN = ("offset", "weights", "freq_weights", "trials", "columns", "designs", "candidates", "y", "by")
 _NO_ROWS = "A fit of mle has no model for new rows. Compute from fit.params, or use fit.derived."
 
 
@@ -40,6 +42,8 @@ class Reader:
         self.shape = fit.shape
         # In a profile a group has many problems, so each of them predicts every row.
         self.by_group = fit._origin.groups is not None and bool(fit.shape) and not fit._origin.held
+        self.labels = self._labels()
+        self.by_group &= self.labels is not None
         self.shapes: dict[str, Shape] = {}  # of the inputs' batch axes
 
     def read(self, predictors: Collection[int], inputs: Collection[str]) -> tuple[NewRows, Shape]:
@@ -49,7 +53,7 @@ class Reader:
         if self.is_table and "y" in values:
             self.complete &= self._scored(values)
         designs = {k: self._design(k) for k in predictors}
-        owners = self._owners() if self.by_group and self.solution.size else None
+        owners = self._owners
         if owners is not None and any(self.shapes.values()):
             raise ValueError("Under by=, each per-row input must have one value for each row.")
         whole = () if owners is not None else self._batch_shape()
@@ -130,13 +134,33 @@ class Reader:
             return y[0]
         return y[self.origin.places % len(y)].reshape(*self.shape, self.length)
 
-    def _owners(self) -> np.ndarray:
-        """Return each row's problem. After indexing, some of the groups have none."""
+    def _labels(self) -> Any:
+        """Return the table that tells each row's group. A curve's rows may have none, and are then for all."""
+        groups, by = self.origin.groups, self.given.get("by")
+        if by is not None and (self.is_table or groups is None or not self.by_group):
+            raise ValueError(
+                "New rows take by= only for a batch from fit_curve(by=...), and not its profile."
+            )
+        if self.is_table or groups is None:
+            return self.new
+        if by is None or isinstance(by, str):
+            if by is None and not set(groups.by) <= set(column_labels(self.new)):
+                return None
+            by = {name: self.new[name] for name in groups.by} if by is None else self.new[by]
+        labels = label_table(by, groups.by[0])
+        if labels.n != self.length:
+            raise ValueError(f"by has {labels.n} labels, but there are {self.length} new rows.")
+        return labels
+
+    @cached_property
+    def _owners(self) -> np.ndarray | None:
+        """Each row's problem, if it has its own. After indexing, some of the groups have none."""
         groups, index = self.origin.groups, self.origin.places
-        assert groups is not None
+        if groups is None or not self.by_group or not self.solution.size:
+            return None
         kept, first = np.unique(index, return_index=True)
         groups = replace(groups, keys={name: keys[kept] for name, keys in groups.keys.items()})
-        places = groups.locate(self.new, unseen=self.unseen, rows=self.complete)
+        places = groups.locate(self.labels, unseen=self.unseen, rows=self.complete)
         self.complete &= places >= 0
         return first[places]
 
@@ -208,4 +232,8 @@ class Reader:
             )
         else:
             x = self._rows(self.new, "new")
-        return NewDesign(curve=Curve.of(self.origin.curve, x, names))
+        if self._owners is None:
+            return NewDesign(curve=Curve.of(self.origin.curve, x, names))
+        sizes = np.bincount(self._owners[self.complete])
+        lengths = sizes[sizes > 0] if sizes.any() else [self.length]
+        return NewDesign(curve=GroupedCurve.of_groups(self.origin.curve, x, names, lengths))

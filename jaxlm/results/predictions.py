@@ -48,6 +48,7 @@ class Predictions(Base):
         A mean outside the family's range is NaN too, with a `FitWarning`.
         Per-row options that named a column are read from `new`. Others are given again, as keywords:
         `offset`, `weights`, `trials`, `columns`, `designs`, and for a screen `candidates`.
+        For curves by group, `by` gives each row's label. Without labels, every group predicts every row.
         """
         with precise():
             reader = Reader(self, new, unseen, {**given, "offset": offset})
