@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from jaxlm.fitting import careful, nonlinear, streams
+from jaxlm.fitting import careful, links, nonlinear, streams
 from jaxlm.fitting.careful.edges import extreme_clearances, touches_edge
 from jaxlm.fitting.estimates import Collector, Estimates
 from jaxlm.fitting.plans import maximize
@@ -24,6 +24,8 @@ _REFINED_ENTRIES = 2**18  # least squares on a job up to this size gets every di
 
 def estimate(task: Task) -> Estimates:
     """Fit every problem of `task`."""
+    if task.links is not None:
+        return links.estimate(task, estimate)
     refuse_if_forked()
     # A wide lone problem is one large product after another, which the library's own threads do best.
     is_wide = task.batch.size == 1 and task.batch.objective.width >= 256

@@ -1,15 +1,23 @@
 """What the engine is asked to do."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlm.numerics.batches import take
 from jaxlm.numerics.conditioning import EPS, Roles
+from jaxlm.numerics.ranges import Range
 from jaxlm.objectives import Box, Penalty
 from jaxlm.runtime import Batch
 from jaxlm.solvers import Rules
+
+
+class Links(NamedTuple):
+    """The ranges of some parameters. The engine searches them in coordinates that have no bounds."""
+
+    ranges: tuple[Range, ...]
+    home: np.ndarray  # (problems, p): the caller's start, for a refit that would start on a limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +34,14 @@ class Task:
     invalid: np.ndarray | None = None  # problems that hold bad values
     progress: bool | None = None
     restarts: int | None = None  # None leaves their number to the engine
+    links: Links | None = None
 
     def select(self, index: np.ndarray) -> "Task":
         start, box, invalid = take((self.start, self.box, self.invalid), index)
-        return replace(self, batch=self.batch.select(index), start=start, box=box, invalid=invalid)
+        links = self.links and self.links._replace(home=take(self.links.home, index))
+        return replace(
+            self, batch=self.batch.select(index), start=start, box=box, invalid=invalid, links=links
+        )
 
 
 def roles_of(box: Box, start: np.ndarray, penalty: Penalty | None, dropped: np.ndarray) -> Roles:
