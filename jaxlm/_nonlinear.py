@@ -18,6 +18,7 @@ from jaxlm.inputs import freeform
 from jaxlm.inputs.arrays import as_numbers, as_rows, batch_shape, require_aligned
 from jaxlm.inputs.constraints import constraints, shapes_of
 from jaxlm.inputs.groups import read_groups, split_labels
+from jaxlm.inputs.links import with_links
 from jaxlm.inputs.problem import Problem, rules_for
 from jaxlm.inputs.pytrees import Batched
 from jaxlm.inputs.regression import Inputs, Predictor, per_row, read_regression
@@ -82,7 +83,7 @@ def fit_curve(
         inputs = Inputs(response, predictors, numbers, usable, groups=segments, lengths=lengths)
         layout = Layout.of(dict.fromkeys(names, 0.0))
         origin = Origin("fit_curve", groups=groups, curve=f, curve_keys=keys, layout=layout, retrace=retrace)
-        problem = read_regression(inputs, chosen)
+        problem = with_links(read_regression(inputs, chosen), layout)
         return Fit._of(problem, estimate(problem.task), origin)
 
 
@@ -135,5 +136,6 @@ def mle(
             progress=chosen.progress,
             restarts=chosen.restarts,
         )
-        problem = Problem(task, tuple(names), chosen, context, shape)
-        return Fit._of(problem, estimate(task), Origin("mle", groups=groups, layout=layout, retrace=retrace))
+        problem = with_links(Problem(task, tuple(names), chosen, context, shape), layout)
+        origin = Origin("mle", groups=groups, layout=layout, retrace=retrace)
+        return Fit._of(problem, estimate(problem.task), origin)

@@ -17,6 +17,7 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxlm.families import Family, find_family
+from jaxlm.numerics.ranges import RANGES
 
 FamilyName = Literal[
     "gaussian",
@@ -33,6 +34,7 @@ FamilyName = Literal[
     "tweedie",
 ]
 LinkName = Literal["identity", "log", "logit", "probit", "cloglog", "inverse", "inverse_squared", "sqrt"]
+RangeName = Literal["log", "logit", "simplex", "covariance"]
 FreeFormCov = Literal["observed", "opg", "HC0", "HC1", "HAC", "jackknife"]
 Cov = Literal["observed", "expected", "opg", "HC0", "HC1", "HC2", "HC3", "HAC", "jackknife"]
 PerRow = ArrayLike | None  # `(..., rows)`, a scalar, or for a table the name of a column
@@ -138,13 +140,23 @@ class _HostOptions(TypedDict, total=False):
 _COV = 'The covariance that errors, tests and intervals follow: {}. The default is "observed".'
 
 
-class CurveOptions(_FamilyOptions, _SearchOptions, _HostOptions, total=False):
-    """The options of `fit_curve`."""
+class _NonlinearOptions(TypedDict, total=False):
+    links: Annotated[
+        Mapping[str, RangeName] | None,
+        f'The range of a parameter, as in {{"sd": "log"}}: {_choices(RangeName)}. The function, `start` and '
+        "all results stay on the natural scale.",
+    ]
 
+
+class _ResponseOptions(_FamilyOptions, _SearchOptions, _HostOptions, total=False):
     cov: Annotated[Cov, _COV.format(_choices(Cov))]
 
 
-class RegressionOptions(CurveOptions, _LinearOptions, total=False):
+class CurveOptions(_ResponseOptions, _NonlinearOptions, total=False):
+    """The options of `fit_curve`."""
+
+
+class RegressionOptions(_ResponseOptions, _LinearOptions, total=False):
     """The options of `fit`, `fit_arrays` and `screen`."""
 
     error_cov: Annotated[
@@ -153,7 +165,7 @@ class RegressionOptions(CurveOptions, _LinearOptions, total=False):
     ]
 
 
-class MleOptions(_SearchOptions, _HostOptions, total=False):
+class MleOptions(_SearchOptions, _HostOptions, _NonlinearOptions, total=False):
     """The options of `mle`."""
 
     cov: Annotated[FreeFormCov, _COV.format(_choices(FreeFormCov))]
@@ -163,7 +175,7 @@ class SolveOptions(_FamilyOptions, _LinearOptions, _SearchOptions, total=False):
     """The options of `solve`."""
 
 
-NAMES = tuple(RegressionOptions.__annotations__)
+NAMES = tuple(RegressionOptions.__annotations__ | CurveOptions.__annotations__)
 _TAKES: dict[str, type] = {
     **dict.fromkeys(("fit", "fit_arrays", "screen"), RegressionOptions),
     "fit_curve": CurveOptions,
@@ -210,6 +222,7 @@ class Options:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     bounds: Mapping[str, Any] = field(default_factory=dict)
     start: Mapping[str, Any] = field(default_factory=dict)
+    links: Mapping[str, str] = field(default_factory=dict)
     firth: bool = False
     optimizer: Any = "newton"
     on_invalid: str = "raise"
@@ -318,8 +331,10 @@ def _check_values(options: Options) -> None:
     whole = isinstance(options.restarts, Integral) and not isinstance(options.restarts, bool)
     allowed = options.restarts is None or (whole and 0 <= options.restarts <= 10_000)
     require("restarts", allowed, "an integer from 0 to 10,000")
-    for name in ("columns", "fixed", "bounds", "start"):
+    for name in ("columns", "fixed", "bounds", "start", "links"):
         require(name, isinstance(getattr(options, name), Mapping), "a dict with names as its keys")
+    known = all(among(link, RANGES) for link in options.links.values())
+    require("links", known, f"a dict whose values are among {_choices(RangeName)}")
     require("progress", options.progress in (None, True, False), "True, False or None")
     require("mesh", options.mesh is None or isinstance(options.mesh, Mesh), "a jax.sharding.Mesh")
     for name in ("firth", "small_sample"):

@@ -15,6 +15,7 @@ from jaxlm.inference.data import Data
 from jaxlm.numerics.arrays import Array, namespace
 from jaxlm.numerics.batches import Selection
 from jaxlm.numerics.lazy import computed
+from jaxlm.numerics.ranges import Range, ranges_of
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
 
@@ -122,13 +123,32 @@ class Fitted:
     def rank(self) -> np.ndarray:
         """The degrees of freedom that the first predictor uses. On a bound, a coefficient is as if fixed."""
         counted, at_bound = self.estimates.counted, self.estimates.at_bound
-        return (counted & ~at_bound if at_bound.any() else counted)[:, self.slices[0]].sum(axis=1)
+        free = counted & ~at_bound if at_bound.any() else counted
+        return self._without_redundant(free)[:, self.slices[0]].sum(axis=1)
+
+    @cached_property
+    def ranges(self) -> tuple[Range, ...]:
+        """The ranges of the parameters that have `links`."""
+        return ranges_of(self.options.links, self.names)
+
+    def _without_redundant(self, free: np.ndarray) -> np.ndarray:
+        """Return a mask of coefficients without those that follow from the others, as in a simplex."""
+        free = free.copy() if self.ranges else free
+        for one in self.ranges:
+            own = free[:, one.span]
+            own &= ~one.pinned(np.zeros(own.shape), ~own)
+        return free
+
+    @cached_property
+    def n_estimated(self) -> np.ndarray:
+        """The degrees of freedom that all coefficients use."""
+        return self._without_redundant(self.estimates.counted).sum(axis=1)
 
     @cached_property
     def n_parameters(self) -> np.ndarray:
         """All that was estimated, with the dispersion where the likelihood has one."""
         estimated = self.options.family.has_dispersion and isinstance(self.options.dispersion, str)
-        return self.estimates.counted.sum(axis=1) + estimated
+        return self.n_estimated + estimated
 
     @cached_property
     def df_resid(self) -> np.ndarray:

@@ -131,7 +131,7 @@ def nested(larger: Solution, smaller: Solution, index: np.ndarray) -> Ratio:
         smaller.likelihood is None
     )
     if same:
-        df = larger.estimates.counted.sum(axis=1) - take(smaller.estimates.counted.sum(axis=1), index)
+        df = larger.n_estimated - take(smaller.n_estimated, index)
         upper, lower = height(larger, larger.estimates), height(smaller, smaller.estimates)[index]
     elif ours.dispersion != 1 or not (ours.family.has_density and theirs.family.has_density):
         raise ValueError(f"A {theirs.family.name} fit is not nested in this {ours.family.name} fit.")
@@ -180,7 +180,7 @@ def anova(solution: Solution, terms: Sequence[TermColumns]) -> list[Ratio]:
     for term in terms:
         larger, smaller = without(tuple(term.relatives)), without(tuple(term.relatives | term.columns))
         drop = _drop(solution, height(solution, larger.estimates), height(solution, smaller.estimates))
-        df = larger.estimates.counted.sum(axis=1) - smaller.estimates.counted.sum(axis=1)
+        df = larger.n_estimated - smaller.n_estimated
         test = Test.of(statistic(solution, drop), df, solution.model_df)
         ratios.append(Ratio(test, _twice_the_difference(larger, smaller, drop)))
     return ratios

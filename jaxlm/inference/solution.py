@@ -15,6 +15,7 @@ from jaxlm.inference.fitted import Fitted
 from jaxlm.inference.refits import reached
 from jaxlm.inputs.problem import Problem
 from jaxlm.numerics.batches import take
+from jaxlm.numerics.ranges import ends_of
 from jaxlm.objectives import Regression
 from jaxlm.options import Options
 
@@ -172,6 +173,14 @@ class Solution(Fitted):
     def critical(self, level: float) -> np.ndarray:
         """Return the multiple `(problems,)` of a standard error that gives Wald limits."""
         return distributions.critical(level, self.test_df) / self.test_scale
+
+    def wald_limits(self, level: float, columns: np.ndarray | slice) -> np.ndarray:
+        """Return limits `(problems, columns, 2)`, which end where the range of a link does."""
+        margin = (self.critical(level)[:, None] * self.se[:, columns])[..., None]
+        limits = self.estimates.coef[:, columns, None] + margin * [-1, 1]
+        if not self.ranges:
+            return limits
+        return limits.clip(*(end[:, columns, None] for end in ends_of(self.ranges, len(self.names))))
 
     # Statistics of the whole fit.
 

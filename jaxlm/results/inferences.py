@@ -78,8 +78,7 @@ class Inferences(Base):
         solution, columns = self._solution, self._positions(names)
         distributions.tail(level)
         if method == "wald":
-            margin = (solution.se * solution.critical(level)[:, None])[:, columns, None]
-            return self._shaped(solution.estimates.coef[:, columns, None] + margin * [-1, 1])
+            return self._shaped(solution.wald_limits(level, columns))
         if method == "profile":
             with self._landscape() as landscape:
                 target = distributions.critical(level, solution.model_df)

@@ -205,14 +205,14 @@ class Members(Base):
                 solution.se[:, kept],
                 solution.pvalue[:, kept],
             )
-            margin = solution.critical(level)[:, None] * se
+            low, high = np.moveaxis(solution.wald_limits(level, kept), -1, 0)
             columns = {"term": names, "estimate": coef, "se": se}
             columns |= {"stat": solution.stat[:, kept], "pvalue": pvalue}
             if adjust is not None:
                 columns["pvalue_adjusted"] = inference.adjust(
                     self._shaped(pvalue).reshape(shape if self.shape else -1), adjust
                 )
-            columns |= {"low": coef - margin, "high": coef + margin, "status": self._statuses()[:, None]}
+            columns |= {"low": low, "high": high, "status": self._statuses()[:, None]}
             if exponentiate:
                 columns |= {name: np.exp(columns[name]) for name in ("estimate", "low", "high")}
         return self._table(

@@ -95,6 +95,7 @@ def _options_json(options: Options) -> Json:
     return {
         **{name: np.asarray(getattr(options, name)).item() for name in _SETTINGS},
         **options.penalties,
+        **({"links": dict(options.links)} if options.links else {}),
         **{name: column(getattr(options, name)) for name in _PER_ROW},
         "cluster": [column(way) for way in options.ways],
         "columns": {name: column(value) for name, value in options.columns.items()},
@@ -106,7 +107,7 @@ def _options(state: Json, family: Family) -> Options:
         return _ROWS if value is True else value
 
     chosen = {name: state[name] for name in _SETTINGS} | {name: column(state[name]) for name in _PER_ROW}
-    chosen |= {name: state[name] for name in PENALTIES if name in state}
+    chosen |= {name: state[name] for name in (*PENALTIES, "links") if name in state}
     chosen["cluster"] = [column(way) for way in state["cluster"]] or None
     return Options(
         family, columns={name: column(value) for name, value in state["columns"].items()}, **chosen

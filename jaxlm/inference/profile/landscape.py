@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxlm.fitting import Estimates, Status, Task, estimate
+from jaxlm.fitting import Estimates, Status, Task, estimate, links
 from jaxlm.inference import ratios, refits
 from jaxlm.inference.solution import Solution
 from jaxlm.numerics.arrays import Array
@@ -95,6 +95,7 @@ class Landscape:
 
     def evaluated(self, task: Task, problem: np.ndarray, coef: np.ndarray) -> Points:
         """Return the points `coef` `(refits, p)` of such a task as they are, without a step."""
+        coef = links.nearest(task, coef)  # weights that sum to more than 1 would seem to beat the fit
         at, no = task.batch.map(_penalized, coef), np.zeros(len(coef), bool)
         value = np.where(np.isfinite(at.value), at.value, -np.inf)
         return Points(coef, coef, value, self._ratio(problem, value, at.spread), no, no)
