@@ -124,9 +124,9 @@ class _Linked:
     ranges: tuple[Range, ...]
     place: int
 
-    def __call__(self, program: Program, argument: tuple[Any, Any], held: jax.Array) -> Any:
+    def __call__(self, function: Callable[[Any], Any], argument: tuple[Any, Any], held: jax.Array) -> Any:
         coef = natural(self.ranges, argument[self.place], held)
-        return program((coef, argument[1]) if self.place == 0 else (argument[0], coef))
+        return function((coef, argument[1]) if self.place == 0 else (argument[0], coef))
 
 
 @partial(jax.tree_util.register_dataclass, data_fields=["penalty", "held"], meta_fields=["ranges"])

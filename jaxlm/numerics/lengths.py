@@ -85,11 +85,11 @@ class _RowByRow:
 
     has_rows: tuple[bool, ...]
 
-    def __call__(self, program: Program, argument: Any) -> jax.Array:
+    def __call__(self, function: Callable[[Any], jax.Array], argument: Any) -> jax.Array:
         leaves, structure = jax.tree.flatten(argument)
         leaves = [leaf[:, None] if own else leaf for leaf, own in zip(leaves, self.has_rows, strict=True)]
         axes = [0 if own else None for own in self.has_rows]
-        return jax.vmap(lambda row: program(structure.unflatten(row)), (axes,))(leaves).ravel()
+        return jax.vmap(lambda row: function(structure.unflatten(row)), (axes,))(leaves).ravel()
 
 
 @cache

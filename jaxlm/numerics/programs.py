@@ -241,23 +241,26 @@ def _pass_through(equation: Any, moving: list[bool]) -> tuple[Any, list[bool]]:
 
 
 def wrapped(program: Program, wrapper: Callable[..., Any], shapes: tuple[Any, ...], *more: Any) -> Program:
-    """Return the program of `wrapper(program, argument, *more)`, where the argument's leaves have `shapes`.
+    """Return the program of `wrapper(function, argument, *more)`, where `function` is that of `program`.
 
-    `program`, `more` and the result are batched. Equal wrappers are traced only once.
+    The argument's leaves have `shapes`. The programs and `more` are batched. Equal wrappers are traced once.
     """
-    leaves, structure = jax.tree.flatten((program, more))
-    kinds = tuple(jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in leaves)
-    constants, code = _wrapped(program.code, structure, kinds, wrapper, shapes)
-    return replace(program, captured=(*(array[None] for array in constants), *leaves), code=code)
+    kinds = tuple(jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in (*program.captured, *more))
+    count = len(program.captured)
+    constants, code = _wrapped(program.code, wrapper, kinds[:count], kinds[count:], shapes)
+    return replace(program, captured=(*(a[None] for a in constants), *program.captured, *more), code=code)
 
 
 @lru_cache(512)
-def _wrapped(
-    code: _Code, structure: Any, kinds: tuple[Any, ...], wrapper: Callable[..., Any], shapes: tuple[Any, ...]
-) -> tuple[tuple[Any, ...], _Code]:
-    def whole(inputs: tuple[Any, Any]) -> Any:
-        program, more = structure.unflatten(inputs[0])
-        return wrapper(program, inputs[1], *more)
+def _wrapped(code: _Code, wrapper: Callable[..., Any], *kinds: tuple) -> tuple[tuple[Any, ...], _Code]:
+    def whole(inputs: tuple[Any, Any, Any]) -> Any:
+        captured, more, leaves = inputs
 
-    outer = trace(whole, (kinds, code.inputs.unflatten(shapes)), "The function", numbers_vary=False)
+        def function(argument: Any) -> Any:
+            own = code.inputs.flatten_up_to(argument)
+            return code.outputs.unflatten(jax.core.eval_jaxpr(code.jaxpr, (), *captured, *own))
+
+        return wrapper(function, code.inputs.unflatten(leaves), *more)
+
+    outer = trace(whole, kinds, "The function", numbers_vary=False)
     return outer.captured, _first_alike(_Code(outer.code.jaxpr, code.inputs, outer.code.outputs))
