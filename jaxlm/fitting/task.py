@@ -8,7 +8,7 @@ import numpy as np
 from jaxlm.numerics.batches import take
 from jaxlm.numerics.conditioning import EPS, Roles
 from jaxlm.numerics.ranges import Range
-from jaxlm.objectives import Box, Penalty
+from jaxlm.objectives import Box, Penalty, Regression
 from jaxlm.runtime import Batch
 from jaxlm.solvers import Rules
 
@@ -35,6 +35,13 @@ class Task:
     progress: bool | None = None
     restarts: int | None = None  # None leaves their number to the engine
     links: Links | None = None
+
+    @property
+    def has_limits(self) -> np.ndarray:
+        """Which coefficients `(1, p)` reach the end of a parameter's range at infinity, as log θ does."""
+        model = self.batch.objective
+        first = model.slices[0].stop if isinstance(model, Regression) else model.width
+        return np.arange(model.width)[None] >= first
 
     def select(self, index: np.ndarray) -> "Task":
         start, box, invalid = take((self.start, self.box, self.invalid), index)
