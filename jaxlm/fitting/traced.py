@@ -16,7 +16,7 @@ from jaxlm.numerics import linalg
 from jaxlm.numerics.batches import apply
 from jaxlm.numerics.linalg import product
 from jaxlm.numerics.platforms import for_its_device
-from jaxlm.objectives import Box, Regression
+from jaxlm.objectives import Box, Objective, Regression
 from jaxlm.runtime import Batch, compiler, sizes
 from jaxlm.runtime.whole import Whole, in_chunks
 from jaxlm.solvers import Outcome, Rules
@@ -35,9 +35,9 @@ class Result(NamedTuple):
 class Settings:
     rules: Rules
     optimizer: Any
-    dispersion: str | float
-    has_density: bool
-    has_deviance: bool
+    dispersion: str | float = 1.0
+    has_density: bool = True
+    has_deviance: bool = False
 
 
 class Constraints(NamedTuple):
@@ -46,7 +46,7 @@ class Constraints(NamedTuple):
 
 
 def solve_batch(
-    model: Regression, invalid: Array, constraints: Constraints | None, settings: Settings
+    model: Objective, invalid: Array, constraints: Constraints | None, settings: Settings
 ) -> Result:
     """Fit the problems of `model`, of which those that are `invalid` hold a bad value."""
     call = compiler.Call(_solve_batch, (("settings", settings),))
@@ -82,8 +82,10 @@ def _whitened(model: Regression) -> tuple[Regression, Array | None]:
 
 
 def _constraints(model: Regression, given: Constraints | None) -> tuple[Any, Box]:
+    if given is not None:  # as it always is for a free-form model
+        return given
     dtype = model.rows.y.dtype
-    return given or (np.full((1, model.width), np.nan, dtype), Box.unbounded(model.width, dtype))
+    return (np.full((1, model.width), np.nan, dtype), Box.unbounded(model.width, dtype))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
@@ -94,7 +96,7 @@ def _maximum(model: Regression, constraints: Constraints | None, size: int, sett
 
 def _maximized(model: Regression, constraints: Constraints | None, size: int, settings: Settings) -> Outcome:
     start, box = _constraints(model, constraints)
-    batch, rules = cast(Batch, Whole.of(model, size, model.rows.y.dtype)), settings.rules.patient()
+    batch, rules = cast(Batch, Whole.of(model, size, start.dtype)), settings.rules.patient()
     with jax.default_matmul_precision("highest"):
         return plans.maximize(batch, start, box, rules, settings.optimizer, rounds.drive)
 
@@ -121,7 +123,7 @@ def _(size: int, settings: Settings, primals: Any, tangents: Any) -> tuple[Outco
 
     with jax.default_matmul_precision("highest"):
         model, model_change = jax.jvp(_differentiable, (model,), (model_change,))
-        at, change = jax.jvp(Regression.penalized, (model, coef), (model_change, pushed))
+        at, change = jax.jvp(Objective.penalized, (model, coef), (model_change, pushed))
         moved = pushed + apply(inverse(at.information), change.score)
         _, changes = jax.jvp(results, (model, coef), (model_change, moved))
     coef, cov, spread, nobs = ((part.T * jnp.where(outcome.converged, 1, jnp.nan)).T for part in changes)
@@ -129,9 +131,9 @@ def _(size: int, settings: Settings, primals: Any, tangents: Any) -> tuple[Outco
     return outcome, still._replace(coef=coef, cov=cov, spread=spread, nobs=nobs)
 
 
-def _differentiable(model: Regression) -> Regression:
+def _differentiable(model: Any) -> Any:
     """Return a guarded model that still masks its predictors, so that missing rows stay out of gradients."""
-    return replace(model.guarded(), gaps=True)
+    return replace(model.guarded(), gaps=True) if isinstance(model, Regression) else model
 
 
 def _solve(
@@ -151,10 +153,7 @@ def _solve(
     empty = outcome.nobs == 0
     status = classify(outcome.stop, empty=empty, singular=singular, bounded=bounded, invalid=invalid)
 
-    dispersion, at_loglik = _dispersions(model, outcome, free[:, model.slices[0]].sum(axis=1), settings)
-    loglik = model.loglik_rows(coef, at_loglik).sum(axis=1)
-    loglik = jnp.where((at_loglik == 0) & model.likelihood.has_dispersion, jnp.inf, loglik)
-    loglik *= 1 if settings.has_density else jnp.nan
+    dispersion, loglik = _statistics(model, outcome, free, settings)
     cov = outcome.cov * dispersion[:, None, None]
     if transform is not None:
         coef = product(transform, coef[..., None])[..., 0]
@@ -165,6 +164,16 @@ def _solve(
     started = jnp.where(jnp.isfinite(outcome.value), spoilt, jnp.nan)
     coef, cov, loglik = coef * spoilt[:, None], cov * unknown[:, None, None], loglik * started
     return Result(coef, cov, loglik, jnp.asarray(status, jnp.int32))
+
+
+def _statistics(model: Objective, outcome: Outcome, free: Array, settings: Settings) -> tuple[Any, Any]:
+    """Return the dispersion of the covariance, and the log-likelihood."""
+    if not isinstance(model, Regression):
+        return jnp.ones(1, outcome.coef.dtype), model.loglik_rows(outcome.coef).sum(axis=1)
+    dispersion, at_loglik = _dispersions(model, outcome, free[:, model.slices[0]].sum(axis=1), settings)
+    loglik = model.loglik_rows(outcome.coef, at_loglik).sum(axis=1)
+    loglik = jnp.where((at_loglik == 0) & model.likelihood.has_dispersion, jnp.inf, loglik)
+    return dispersion, loglik * (1 if settings.has_density else jnp.nan)
 
 
 def _dispersions(model: Regression, outcome: Outcome, rank: Any, settings: Settings) -> tuple[Any, Any]:
