@@ -4,9 +4,9 @@ The task and its estimates stay on the natural scale, so inference and refits ne
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jaxlm.fitting.task import Task
 from jaxlm.numerics.arrays import Array
 from jaxlm.numerics.batches import apply, repeated_for
 from jaxlm.numerics.programs import Program, wrapped
-from jaxlm.numerics.ranges import Range, natural
+from jaxlm.numerics.ranges import Range, Simplex, ends_of, natural
 from jaxlm.objectives import Box, FreeForm, Objective, Penalty
 from jaxlm.objectives.base import Total
 from jaxlm.runtime.compiler import for_each_problem
@@ -26,46 +26,34 @@ from jaxlm.runtime.compiler import for_each_problem
 _ON_A_LIMIT = 15.0  # how much further out than the caller's start a coordinate has no slope left to follow
 _LOPSIDED = 5.0  # the coordinate in a simplex from which its pinned entry may be on the way to 0
 
-
-class Chart(NamedTuple):
-    """A task's start and box in free coordinates. Arrays are `(problems, p)`."""
-
-    start: np.ndarray
-    box: Box
-    held: np.ndarray  # the coefficients that the task holds, and those that follow from them
-
-    @classmethod
-    def of(cls, task: Task) -> "Chart":
-        """Pin the coordinates that suit the task's start."""
-        assert task.links is not None
-        given = np.broadcast_arrays(task.box.clip(task.start), task.links.home, *task.box)
-        start, home, lower, upper = (np.array(repeated_for(a, task.batch.size)) for a in given)
-        held = lower == upper
-        for one in task.links.ranges:
-            span = np.s_[:, one.span]
-            held[span], values = one.completed(held[span], lower[span])
-            own, pinned = held[span], one.pinned(start[span], held[span])
-            free, usual = (one.free(np.where(own, values, a[span]), own) for a in (start, home))
-            # A refit starts from where a fit ended, which may be a limit that it could never leave.
-            is_far = np.equal(one.ends[0], 0) & (np.abs(free - usual) > _ON_A_LIMIT)
-            is_stuck = is_far | ~np.isfinite(free)
-            free = np.where(is_stuck, np.nan_to_num(usual, posinf=0, neginf=0), free)
-            start[span] = np.where(own, values, np.where(pinned, 0, free))
-            for bound, side in (lower, -np.inf), (upper, np.inf):
-                end = side if one.is_joint else one.free(bound[span], own)
-                bound[span] = np.where(own | pinned, start[span], end)
-        return cls(start, Box(lower, upper), held)
+Engine = Callable[[Task], Estimates]
 
 
-def estimate(task: Task, engine: Callable[[Task], Estimates]) -> Estimates:
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Chart:
+    """Each problem's map from free coordinates to coefficients. Arrays are `(problems, p)`."""
+
+    held: Any  # the coefficients that the task holds, and those that follow from them
+    origin: Any  # a logarithm is measured from the caller's start, so that it has no units
+    ranges: tuple[Range, ...] = field(metadata={"static": True})
+
+    def natural(self, free: Any) -> Any:
+        """Return one problem's coefficients. It takes no batch, and only JAX can run it."""
+        if isinstance(free, list):
+            return natural(self.ranges, [z + self.origin[j] for j, z in enumerate(free)], self.held)
+        return natural(self.ranges, free + self.origin, self.held)
+
+
+def estimate(task: Task, engine: Engine) -> Estimates:
     """Return the estimates on the natural scale. `engine` fits a task that has no links."""
-    estimates, is_lopsided = _estimate(task, Chart.of(task), engine)
+    estimates, is_lopsided = _estimate(task, engine)
     if not (index := np.flatnonzero(is_lopsided)).size:
         return estimates
-    # All other entries of a simplex would have to run off together, so pin the largest instead.
-    some, collector = task.select(index), Collector(estimates, task.batch.size)
-    some = replace(some, start=estimates.point[index])
-    collector.replace(index, _estimate(some, Chart.of(some), engine)[0])
+    # All other entries of a simplex would have to run off together, so pin the one that is now the largest.
+    again = replace(task.select(index), start=estimates.point[index])
+    collector = Collector(estimates, task.batch.size)
+    collector.replace(index, _estimate(again, engine)[0])
     return collector.estimates()
 
 
@@ -73,45 +61,78 @@ def nearest(task: Task, coef: np.ndarray) -> np.ndarray:
     """Return points `(problems, p)` that obey the equations of the task's links, close to `coef`."""
     if task.links is None or not any(one.is_joint for one in task.links.ranges):
         return coef
-    chart = Chart.of(replace(task, start=coef))
-    return for_each_problem(_natural, chart.start, chart.held, ranges=task.links.ranges)
+    return for_each_problem(Chart.natural, *_charted(replace(task, start=coef))[:2])
 
 
-def _estimate(task: Task, chart: Chart, engine: Callable[[Task], Estimates]) -> tuple[Estimates, np.ndarray]:
-    """Return the estimates, and which problems should be fitted again with another coordinate pinned."""
+def _charted(task: Task) -> tuple[Chart, np.ndarray, Box]:
+    """Return the chart that suits the task's start, and in its coordinates the start and the box."""
     assert task.links is not None
-    ranges, held, size = task.links.ranges, chart.held, task.batch.size
-    batch = task.batch.changed(partial(_in_free_coordinates, held=held, ranges=ranges))
-    free = engine(replace(task, batch=batch, start=chart.start, box=chart.box, links=None))
-    point, slopes = (
-        repeated_for(a, size) for a in for_each_problem(_slopes, free.point, held, ranges=ranges)
-    )
-    coef = np.array(repeated_for(for_each_problem(_natural, free.coef, held, ranges=ranges), size))
-    at_bound, is_lopsided = np.array(repeated_for(free.at_bound, size)), np.zeros(size, bool)
-    for one in ranges:
+    given = np.broadcast_arrays(task.box.clip(task.start), task.links.home, *task.box)
+    start, home, lower, upper = (np.array(repeated_for(a, task.batch.size)) for a in given)
+    held, origin = lower == upper, np.zeros(start.shape)
+    for one in task.links.ranges:
+        span, is_logarithm = np.s_[:, one.span], np.equal(one.ends[0], 0)
+        own, values = one.completed(held[span], lower[span])
+        pinned = one.pinned(start[span], own)
+        free, usual = (one.free(np.where(own, values, a[span]), own) for a in (start, home))
+        usual = np.nan_to_num(usual, posinf=0, neginf=0)
+        # A refit starts from where a fit ended, which may be a limit that it could never leave.
+        is_stuck = ~np.isfinite(free) | (is_logarithm & (np.abs(free - usual) > _ON_A_LIMIT))
+        held[span], origin[span] = own, usual * (is_logarithm & np.isinf(one.ends[1]) & ~own)
+        start[span] = np.select([own, pinned, is_stuck], [values, 0, usual], free) - origin[span]
+        for bound, side in (lower, -np.inf), (upper, np.inf):
+            end = side if one.is_joint else one.free(bound[span], own) - origin[span]
+            bound[span] = np.where(own | pinned, start[span], end)
+    return Chart(held, origin, task.links.ranges), start, Box(lower, upper)
+
+
+def _estimate(task: Task, engine: Engine) -> tuple[Estimates, np.ndarray]:
+    """Return the estimates, and which problems should be fitted again with another coordinate pinned."""
+    chart, start, box = _charted(task)
+    batch = task.batch.changed(partial(_in_coordinates, chart=chart))
+    free = engine(replace(task, batch=batch, start=start, box=box, links=None))
+    is_lopsided = np.zeros(batch.size, bool)
+    for one in chart.ranges:
+        if isinstance(one, Simplex):
+            is_lopsided |= (free.point[:, one.span] > _LOPSIDED).any(axis=1)
+    return _on_natural_scale(free, chart, task.box), is_lopsided & (free.status != Status.CONVERGED)
+
+
+def _on_natural_scale(free: Estimates, chart: Chart, box: Box) -> Estimates:
+    """Return the estimates of the coefficients, which lie in `box`, from those of their coordinates."""
+    point, slopes = for_each_problem(_slopes, chart, free.point)
+    has_ends = np.isfinite(ends_of(chart.ranges, point.shape[1])[0])
+    at_end = has_ends & np.isinf(free.coef)
+    coef = for_each_problem(Chart.natural, chart, np.where(at_end & (free.coef < 0), -np.inf, free.point))
+    coef, at_bound = np.where(np.isfinite(free.coef) | at_end, coef, free.coef), free.at_bound | at_end
+    for one in chart.ranges:
         span = np.s_[:, one.span]
-        at_bound[span] = one.at_limit(held[span], at_bound[span])
-        if one.is_joint:
-            is_lopsided |= (~held[span] & (free.point[span] > _LOPSIDED)).any(axis=1) & (one.ends[1] == 1)
-        else:  # the way there and back leaves rounding
-            lower, upper = task.box.lower[span], task.box.upper[span]
-            bound = np.where(free.point[span] <= chart.box.lower[span], lower, upper)
-            bound = np.where(free.coef[span] == -np.inf, lower, bound)
-            coef[span] = np.where(at_bound[span], bound, coef[span])
-    inverse = slopes @ np.asarray(free.inverse) @ slopes.mT
-    estimates = free._replace(coef=coef, counted=~held, at_bound=at_bound, point=point, inverse=inverse)
-    return estimates, is_lopsided & (free.status != Status.CONVERGED)
+        at_bound[span] = one.at_limit(chart.held[span], at_bound[span])
+        if not one.is_joint:  # the way there and back leaves rounding
+            lower, upper = box.lower[span], box.upper[span]
+            is_low = (free.coef[span] != np.inf) & (coef[span] - lower < upper - coef[span])
+            coef[span] = np.where(at_bound[span], np.where(is_low, lower, upper), coef[span])
+    is_limit = (free.status == Status.NO_FINITE_MLE) & (np.isfinite(free.coef) | at_bound).all(axis=1)
+    return free._replace(
+        coef=coef,
+        status=np.where(is_limit, Status.BOUNDARY.value, free.status),
+        counted=~chart.held,
+        at_bound=at_bound,
+        point=point,
+        inverse=slopes @ np.asarray(free.inverse) @ slopes.mT,
+    )
 
 
-def _in_free_coordinates(model: Any, held: np.ndarray, ranges: tuple[Range, ...]) -> Objective:
+def _in_coordinates(model: Any, chart: Chart) -> Objective:
     def linked(tree: Any, place: int) -> Any:
         def of_node(node: Any) -> Any:
-            is_program = isinstance(node, Program)
-            return wrapped(node, _Linked(ranges, place), node.input_shapes, held) if is_program else node
+            if not isinstance(node, Program):
+                return node
+            return wrapped(node, _Linked(chart.ranges, place), node.input_shapes, chart.held, chart.origin)
 
         return jax.tree.map(of_node, tree, is_leaf=lambda node: isinstance(node, Program))
 
-    penalty = model.penalty and _LinkedPenalty(model.penalty, held, ranges)
+    penalty = model.penalty and _LinkedPenalty(model.penalty, chart)
     if isinstance(model, FreeForm):
         return replace(linked(replace(model, penalty=None), 0), penalty=penalty)
     return replace(model, designs=(linked(model.designs[0], 1), *model.designs[1:]), penalty=penalty)
@@ -119,42 +140,37 @@ def _in_free_coordinates(model: Any, held: np.ndarray, ranges: tuple[Range, ...]
 
 @dataclass(frozen=True)
 class _Linked:
-    """Calls a program with the coefficients, where its argument has their coordinates at `place`."""
+    """Calls a function with the coefficients, where its argument has their coordinates at `place`."""
 
     ranges: tuple[Range, ...]
     place: int
 
-    def __call__(self, function: Callable[[Any], Any], argument: tuple[Any, Any], held: jax.Array) -> Any:
-        coef = natural(self.ranges, argument[self.place], held)
+    def __call__(self, function: Callable[[Any], Any], argument: tuple, held: Array, origin: Array) -> Any:
+        coef = Chart(held, origin, self.ranges).natural(argument[self.place])
         return function((coef, argument[1]) if self.place == 0 else (argument[0], coef))
 
 
-@partial(jax.tree_util.register_dataclass, data_fields=["penalty", "held"], meta_fields=["ranges"])
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _LinkedPenalty(Penalty):
     """A penalty on the natural scale that reads no rows, as a function of the free coordinates."""
 
     penalty: Penalty
-    held: Array
-    ranges: tuple[Range, ...]
+    chart: Chart
 
     def terms(self, coef: Array, total: Total) -> tuple[Array, Array, Array]:
-        point, slopes = for_each_problem(_slopes, coef, self.held, ranges=self.ranges)
+        point, slopes = for_each_problem(_slopes, self.chart, coef)
         value, score, information = self.penalty.terms(point, total)
-        bend = for_each_problem(_bend, coef, self.held, score, ranges=self.ranges)
+        bend = for_each_problem(_bend, self.chart, coef, score)
         return value, apply(slopes.mT, score), slopes.mT @ information @ slopes - bend
 
     def rotated(self, transform: Array) -> "_LinkedPenalty":
         raise NotImplementedError  # only linear designs are rotated
 
 
-def _natural(free: jax.Array, held: jax.Array, ranges: tuple[Range, ...]) -> jax.Array:
-    return natural(ranges, free, held)
+def _slopes(chart: Chart, free: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return chart.natural(free), jax.jacfwd(chart.natural)(free)
 
 
-def _slopes(free: jax.Array, held: jax.Array, ranges: tuple[Range, ...]) -> tuple[jax.Array, jax.Array]:
-    return natural(ranges, free, held), jax.jacfwd(natural, argnums=1)(ranges, free, held)
-
-
-def _bend(free: jax.Array, held: jax.Array, score: jax.Array, ranges: tuple[Range, ...]) -> jax.Array:
-    return jax.jacfwd(jax.jacfwd(lambda at: jnp.sum(score * natural(ranges, at, held))))(free)
+def _bend(chart: Chart, free: jax.Array, score: jax.Array) -> jax.Array:
+    return jax.jacfwd(jax.jacfwd(lambda at: jnp.sum(score * chart.natural(at))))(free)
