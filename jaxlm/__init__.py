@@ -7,7 +7,7 @@ from jaxlm._arrays import fit_arrays, screen
 from jaxlm._closed_form import closed_form
 from jaxlm._formulas import fit
 from jaxlm._nonlinear import fit_curve, mle
-from jaxlm._pure import solve
+from jaxlm._pure import solve, solve_mle
 from jaxlm.families import Family, family
 from jaxlm.fitting import Status
 from jaxlm.results import Fit, TestResult, compare, load
@@ -29,6 +29,7 @@ __all__ = [
     "mle",
     "screen",
     "solve",
+    "solve_mle",
 ]
 
 

@@ -71,16 +71,16 @@ def fit_curve(
         else:
             x = as_rows(x, "x", rows)
         leading = batch_shape({f"x {i}": leaf.shape[:-1] for i, leaf in enumerate(jax.tree.leaves(x))})
-        numbers, retrace = per_row(chosen.numbers, rows), partial(Curve.of, f, x, names)
-        groups, segments = (None, None) if by is None else read_groups(by)
-        if segments is not None:
-            if len(segments.order) != rows:
-                raise ValueError(f"by has {len(segments.order)} labels, but y has {rows} rows.")
-            x, response, numbers = to_host((x, response, numbers))
+        retrace: Callable[[], Curve] = partial(Curve.of, f, x, names)
+        inputs, groups = Inputs(response, {}, per_row(chosen.numbers, rows)), None
+        if by is not None:
+            groups, segments = read_groups(by)
+            if len(groups.codes) != rows:
+                raise ValueError(f"by has {len(groups.codes)} labels, but y has {rows} rows.")
+            x, response, numbers = to_host((x, inputs.y, inputs.numbers))
+            inputs = Inputs(response, {}, numbers, groups.codes >= 0, groups=segments, lengths=segments.sizes)
             retrace = partial(GroupedCurve.of_groups, f, x, names, segments.sizes)
-        predictors = {"": Predictor(retrace(), names, "x", leading)}
-        lengths, usable = (None, None) if groups is None else (segments.sizes, groups.codes >= 0)
-        inputs = Inputs(response, predictors, numbers, usable, groups=segments, lengths=lengths)
+        inputs = inputs._replace(predictors={"": Predictor(retrace(), names, "x", leading)})
         layout = Layout.of(dict.fromkeys(names, 0.0))
         origin = Origin("fit_curve", groups=groups, curve=f, curve_keys=keys, layout=layout, retrace=retrace)
         problem = with_links(read_regression(inputs, chosen), layout)

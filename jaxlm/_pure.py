@@ -1,10 +1,10 @@
-"""The engine as a pure function: `solve`."""
+"""The engine as pure functions: `solve` and `solve_mle`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,14 @@ from numpy.typing import ArrayLike
 from jaxlm._arrays import column_names
 from jaxlm.designs import Dense
 from jaxlm.fitting.traced import Constraints, Result, Settings, solve_batch
+from jaxlm.inputs import freeform
 from jaxlm.inputs.checks import invalid_problems
-from jaxlm.inputs.constraints import constraints
+from jaxlm.inputs.constraints import constraints, shapes_of
 from jaxlm.inputs.problem import rules_for
+from jaxlm.inputs.pytrees import is_setting, with_arrays
 from jaxlm.inputs.regression import Inputs, Predictor, assemble
-from jaxlm.options import SolveOptions, read_options, with_options_help
+from jaxlm.numerics.layout import Layout, in_written_order
+from jaxlm.options import SolveMleOptions, SolveOptions, read_options, with_options_help
 
 
 @with_options_help
@@ -83,3 +86,45 @@ def solve(
     )
     result = solve_batch(model, invalid_problems(model, chosen.family), given, settings)
     return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), result)
+
+
+class MleResult(NamedTuple):
+    """What `solve_mle` returns."""
+
+    params: Any  # shaped like `start`
+    cov: jax.Array  # of their entries, in order
+    loglik: jax.Array
+    status: jax.Array  # a code of `Status`
+
+
+@with_options_help
+def solve_mle(
+    loglik: Callable[[Any, Any], Any], start: Any, data: Any, **options: Unpack[SolveMleOptions]
+) -> MleResult:
+    """Maximize any log-likelihood under `jit`, `vmap` and `grad`: `params`, `cov`, `loglik` and `status`.
+
+    It fits one problem, in JAX's default precision, and never raises on values. Derivatives come from the
+    implicit function theorem at the maximum. They reach `fixed`, `bounds` and all that `loglik` reads.
+
+    Args:
+        loglik: The function `loglik(params, data)`, as for `mle`.
+        start: A pytree of starting values, which gives `params` its structure and `cov` its order.
+        data: A pytree of arrays, or a table.
+    """
+    chosen, dtype = read_options("solve_mle", options), jnp.result_type(float)
+    start, data = in_written_order(with_arrays(start)), in_written_order(with_arrays(data))
+    data = jax.tree.map(lambda leaf: leaf if is_setting(leaf) else jnp.asarray(leaf), data)
+    layout = Layout.of(start)
+    if not layout.names:
+        raise ValueError("start must hold a number for each parameter.")
+    chosen = freeform.by_entry(chosen, layout)
+    if batched := [name for name, shape in shapes_of(chosen).items() if shape]:
+        raise ValueError(f"solve_mle fits one problem, but {batched[0]} holds several. Use jax.vmap.")
+    # The program captures the data, as it does whatever else the function reads.
+    model = freeform.Loglik(loglik, layout, lambda _: data, dtype).objective([])
+    vector = jnp.concatenate([jnp.asarray(leaf, dtype).ravel() for leaf in jax.tree.leaves(start)])
+    given = Constraints(vector[None], constraints(chosen, layout.names, {}, (), jnp)[1])
+    settings = Settings(rules_for(chosen, False, dtype), chosen.optimizer)
+    result = solve_batch(jax.lax.optimization_barrier(model), jnp.zeros(1, bool), given, settings)
+    coef, cov, value, status = (part[0] for part in result)
+    return MleResult(layout.unflatten(coef), cov, value, status)

@@ -130,8 +130,8 @@ class _HostOptions(TypedDict, total=False):
     ]
     restarts: Annotated[
         int | None,
-        "How many further starts to scatter within the bounds. Each problem keeps its best maximum. By default "
-        "a small problem that may have several gets a few, and 0 turns that off.",
+        "How many further starts to scatter within the bounds. Each problem keeps its best maximum. By "
+        "default a small problem that may have several gets a few, and 0 turns that off.",
     ]
     progress: Annotated[bool | None, "Whether to show a progress bar. By default only long work has one."]
     mesh: Annotated[Mesh | None, "The devices to divide the work among."]
@@ -175,17 +175,25 @@ class SolveOptions(_FamilyOptions, _LinearOptions, _SearchOptions, total=False):
     """The options of `solve`."""
 
 
+class SolveMleOptions(_SearchOptions, total=False):
+    """The options of `solve_mle`."""
+
+
 NAMES = tuple(RegressionOptions.__annotations__ | CurveOptions.__annotations__)
 _TAKES: dict[str, type] = {
     **dict.fromkeys(("fit", "fit_arrays", "screen"), RegressionOptions),
     "fit_curve": CurveOptions,
     "mle": MleOptions,
     "solve": SolveOptions,
+    "solve_mle": SolveMleOptions,
 }
+_OWN_KEYWORDS: dict[str, list[str]] = {}  # of each entry point's signature
 
 
 def with_options_help(function: Function) -> Function:
     """Append to an entry point's docstring the help for each option that it takes."""
+    parameters = inspect.signature(function).parameters.values()
+    _OWN_KEYWORDS[function.__name__] = [one.name for one in parameters if one.kind is one.KEYWORD_ONLY]
     entries = [
         textwrap.fill(
             f"{name}: {hint.__metadata__[0]}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8
@@ -284,8 +292,9 @@ def read_options(
         raise ValueError(f"{what} must be a dict by further parameter, as in {what}={{'sigma': ...}}.")
     for name in given:
         if name not in NAMES:
-            close = difflib.get_close_matches(name, takes, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The options are: {', '.join(takes)}."
+            known = [*_OWN_KEYWORDS[caller], *takes]
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The options are: {', '.join(known)}."
             raise ValueError(f"{caller} has no option {name!r}. {hint}")
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     chosen |= implied

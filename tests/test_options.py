@@ -20,6 +20,7 @@ CALLS = {
     jaxlm.fit_curve: (lambda x, a: a * x, y, y, {"a": 1.0}),
     jaxlm.mle: (lambda mu, y: -((y - mu) ** 2), 0.0, y),
     jaxlm.solve: (X, y),
+    jaxlm.solve_mle: (lambda mu, y: -((y - mu) ** 2), 0.0, y),
 }
 each_function = pytest.mark.parametrize("function", CALLS, ids=lambda function: function.__name__)
 
@@ -54,11 +55,13 @@ def test_just_the_typed_options_are_accepted(function):
 
 @each_function
 def test_an_unknown_option_is_answered_with_the_functions_own(function):
-    assert refusal(function, zzz=1).endswith(f"The options are: {', '.join(typed(function))}.")
+    known = [*arguments(function)[len(CALLS[function]) :], *typed(function)]
+    assert refusal(function, zzz=1).endswith(f"The options are: {', '.join(known)}.")
 
 
 def test_no_option_is_suggested_that_would_be_refused():
     assert "'weights'" not in refusal(jaxlm.mle, wieghts=y)
+    assert "Did you mean 'in_axes'?" in refusal(jaxlm.mle, in_axis=0)
 
 
 def test_every_option_is_kept():

@@ -135,7 +135,7 @@ class NewRows:
         return out
 
     def along(
-        self, curve: Curve, function: Callable[[Curve, Array], Array], coef: np.ndarray, *trailing: int
+        self, curve: Curve, function: Callable[[Curve, Array], object], coef: np.ndarray, *trailing: int
     ) -> np.ndarray:
         """Return `function` of a curve and one problem's `coef`, for all: `(problems, rows, *trailing)`."""
         if self.owners is None:

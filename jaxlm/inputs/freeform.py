@@ -48,10 +48,9 @@ class Loglik:
             value = value.ravel() if value.ndim else value
             if extra is None:
                 return value
-            extra = jnp.asarray(extra, self.dtype).sum()
-            return value + (
-                extra * shares if has_shares and shares.shape == value.shape else extra / value.size
-            )
+            if shares is None or shares.shape != value.shape:
+                shares = 1 / jnp.asarray(value.size, self.dtype)
+            return value + jnp.asarray(extra, self.dtype).sum() * shares
 
         coef = FreeForm.parameters(np.zeros(len(self.layout.names), self.dtype))
         return trace(values, (coef, arrays), "The log-likelihood")

@@ -35,7 +35,7 @@ def with_links(problem: Problem, layout: Layout) -> Problem:
         _check_values(one, task)
     lower, upper = ends_of(ranges, len(problem.names))
     box = Box(np.maximum(task.box.lower, lower), np.minimum(task.box.upper, upper))
-    return problem._replace(task=replace(task, box=box, links=Links(ranges, box.clip(task.start))))
+    return problem._replace(task=replace(task, box=box, links=Links(ranges, task.start.clip(*box))))
 
 
 def _check_values(one: Range, task: Task) -> None:

@@ -37,10 +37,8 @@ class Batched:
 
     @classmethod
     def data(cls, tree: Any, axes: Any) -> "Batched":
-        """Read `data`. Integers and strings stay constants, so that they can serve as sizes."""
-        return cls._of(
-            with_arrays(tree), axes, "data", lambda leaf: isinstance(leaf, int | str) or callable(leaf)
-        )
+        """Read `data`."""
+        return cls._of(with_arrays(tree), axes, "data", is_setting)
 
     @classmethod
     def _of(cls, tree: Any, axes: Any, what: str, is_constant: Callable[[object], bool]) -> "Batched":
@@ -85,6 +83,11 @@ class Batched:
         count = max(map(len, leaves))
         columns = [leaf.reshape(len(leaf), math.prod(leaf.shape[1:])) for leaf in leaves]
         return np.concatenate([np.broadcast_to(part, (count, part.shape[1])) for part in columns], axis=1)
+
+
+def is_setting(leaf: object) -> bool:
+    """Tell whether a leaf of the data stays a constant, as an integer does so that it can serve as a size."""
+    return isinstance(leaf, int | str) or callable(leaf)
 
 
 def _standard(array: Any, axis: int | None) -> Any:

@@ -80,4 +80,6 @@ def _names(path: str, shape: tuple[int, ...]) -> list[str]:
 
 
 def _entries(value: Any, shape: tuple[int, ...]) -> Sequence[Any]:
+    if isinstance(value, jax.core.Tracer):
+        return list(jnp.broadcast_to(value, shape).ravel())
     return np.broadcast_to(np.asarray(value, object), shape).ravel().tolist()

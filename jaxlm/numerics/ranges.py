@@ -138,7 +138,7 @@ class Covariance(Range):
         size = self.shape[-1]
         given, is_held = (list(a.reshape(-1, size * size).T) for a in (free, held))
         root, matrix = dict[tuple[int, int], Any](), dict[tuple[int, int], Any]()
-        for i, j in zip(*np.tril_indices(size), strict=True):
+        for i, j in ((i, j) for i in range(size) for j in range(i + 1)):
             own, holds = given[i * size + j], is_held[i * size + j]
             known = sum(root[i, k] * root[j, k] for k in range(j))
             if i == j:
@@ -157,8 +157,8 @@ class Covariance(Range):
         for j in range(size):  # NumPy's Cholesky would raise for all problems if one failed
             column = matrix[:, j:, j] - (root[:, j:, :j] * root[:, j : j + 1, :j]).sum(axis=2)
             root[:, j:, j] = column / np.sqrt(column[:, :1])
-        root = root.reshape(values.shape)
-        return np.where(self._steps == 0, np.log(root), root)
+        entries = root.reshape(values.shape)
+        return np.where(self._steps == 0, np.log(entries), entries)
 
     def completed(self, held: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return held | self._mirrored(held), np.where(held, values, self._mirrored(values))

@@ -135,7 +135,7 @@ class Reader:
         return y[self.origin.places % len(y)].reshape(*self.shape, self.length)
 
     def _labels(self) -> Any:
-        """Return the table that tells each row's group. A curve's rows may have none, and are then for all."""
+        """Return the table that tells each row's group. Without one, a curve's rows are for all groups."""
         groups, by = self.origin.groups, self.given.get("by")
         if by is not None and (self.is_table or groups is None or not self.by_group):
             raise ValueError(

@@ -36,7 +36,7 @@ def normal(params, y):
 def assert_alike(batch, alone, members=("coef", "se", "loglik", "nobs", "aic")):
     assert list(batch.groups) == list("abcd")
     for label in batch.groups:
-        lone = alone(LABELS == label)
+        lone = alone(label == LABELS)
         for name in members:
             assert_allclose(getattr(batch[label], name), getattr(lone, name), rtol=1e-6, err_msg=name)
 
@@ -134,7 +134,7 @@ def test_a_recursion_sees_only_its_own_rows():
 
     fits = jaxlm.mle(smoothed, 0.0, Y, by=LABELS)
     for label in "ab":
-        y = Y[LABELS == label]
+        y = Y[label == LABELS]
         assert_allclose(fits[label].coef, (y * (1 - 0.5 ** np.arange(1, len(y) + 1))).mean())
 
 
