@@ -18,7 +18,7 @@ from jaxlm.fitting.task import Task
 from jaxlm.numerics.arrays import Array
 from jaxlm.numerics.batches import apply, repeated_for
 from jaxlm.numerics.programs import Program, wrapped
-from jaxlm.numerics.ranges import Range, Simplex, ends_of, natural
+from jaxlm.numerics.ranges import Range, Simplex, ends_of
 from jaxlm.objectives import Box, FreeForm, Objective, Penalty
 from jaxlm.objectives.base import Total
 from jaxlm.runtime.compiler import for_each_problem
@@ -39,10 +39,15 @@ class Chart:
     ranges: tuple[Range, ...] = field(metadata={"static": True})
 
     def natural(self, free: Any) -> Any:
-        """Return one problem's coefficients. It takes no batch, and only JAX can run it."""
-        if isinstance(free, list):
-            return natural(self.ranges, [z + self.origin[j] for j, z in enumerate(free)], self.held)
-        return natural(self.ranges, free + self.origin, self.held)
+        """Return one problem's coefficients, from a vector or a list of numbers. Only JAX can run it."""
+        parts, end, is_list = [], 0, isinstance(free, list)
+        for one in self.ranges:
+            # Adding the origin number by number gives a program that JAX 0.10 miscompiles on a CPU.
+            own = (jnp.stack(free[one.span]) if is_list else free[one.span]) + self.origin[one.span]
+            parts += [free[end : one.first], one.natural(own, self.held[one.span])]
+            end = one.span.stop
+        parts.append(free[end:])
+        return [entry for part in parts for entry in part] if is_list else jnp.concatenate(parts)
 
 
 def estimate(task: Task, engine: Engine) -> Estimates:

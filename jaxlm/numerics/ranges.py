@@ -136,19 +136,18 @@ class Covariance(Range):
 
     def natural(self, free: jax.Array, held: jax.Array) -> jax.Array:
         size = self.shape[-1]
-        given, is_held = (list(a.reshape(-1, size * size).T) for a in (free, held))
-        root, matrix = dict[tuple[int, int], Any](), dict[tuple[int, int], Any]()
-        for i, j in ((i, j) for i in range(size) for j in range(i + 1)):
-            own, holds = given[i * size + j], is_held[i * size + j]
-            known = sum(root[i, k] * root[j, k] for k in range(j))
-            if i == j:
-                left = jnp.sqrt(jnp.where(holds, own - known, 1))
-                root[i, j] = jnp.where(holds, left, jnp.exp(jnp.where(holds, 0, own)))
-            else:
-                root[i, j] = jnp.where(holds, (own - known) / jnp.where(holds, root[j, j], 1), own)
-            value = jnp.where(holds, own, known + root[i, j] * root[j, j])
-            matrix[i, j] = matrix[j, i] = jnp.where(jnp.isnan(root[i, j]), jnp.nan, value)
-        return jnp.stack([matrix[place] for place in np.ndindex(size, size)], axis=1).ravel()
+        free, held, place = free.reshape(-1, size, size), held.reshape(-1, size, size), np.arange(size)
+        root = jnp.zeros_like(free)
+        for j in range(size):
+            own, holds = free[:, :, j], held[:, :, j]
+            left = own - (root * root[:, j : j + 1]).sum(axis=2)  # of a held entry, after the earlier columns
+            is_set, log_pivot, square = (a[:, j : j + 1] for a in (holds, own, left))
+            pivot = jnp.where(is_set, jnp.sqrt(jnp.where(is_set, square, 1)), jnp.exp(log_pivot * ~is_set))
+            below = jnp.where(holds, left / jnp.where(holds, pivot, 1), own)
+            column = jnp.where(place == j, pivot, jnp.where(place > j, below, 0))
+            root = jnp.where(place == j, column[:, :, None], root)
+        matrix = (root[:, :, None] * root[:, None]).sum(axis=3)
+        return jnp.where(held & ~jnp.isnan(matrix), free, matrix).ravel()
 
     def free(self, values: np.ndarray, held: np.ndarray) -> np.ndarray:
         size = self.shape[-1]
@@ -198,17 +197,6 @@ def ranges_of(links: Mapping[str, str], names: Sequence[str]) -> tuple[Range, ..
         last = names[own[-1]].removeprefix(name).strip("[]")
         ranges.append(RANGES[link](name, own[0], tuple(int(i) + 1 for i in last.split(",") if i)))
     return tuple(sorted(ranges, key=lambda one: one.first))
-
-
-def natural(ranges: Sequence[Range], free: Any, held: jax.Array) -> Any:
-    """Return one problem's coefficients at the coordinates `free`: a vector, or a list of numbers."""
-    parts, end, is_list = [], 0, isinstance(free, list)
-    for one in ranges:
-        own = jnp.stack(free[one.span]) if is_list else free[one.span]
-        parts += [free[end : one.first], one.natural(own, held[one.span])]
-        end = one.span.stop
-    parts.append(free[end:])
-    return [entry for part in parts for entry in part] if is_list else jnp.concatenate(parts)
 
 
 def ends_of(ranges: Sequence[Range], width: int) -> tuple[np.ndarray, np.ndarray]:
