@@ -43,7 +43,7 @@ def main(compounds=2000):
             {"top": 100, "bottom": 10, "ec50": 0.3, "slope": 1},
             by=wells.compound,
             links={"ec50": "log"},
-            bounds={"ec50": (1e-4, 1e3), "slope": (0.3, 5)},
+            bounds={"bottom": (-50, 150), "ec50": (1e-4, 1e3), "slope": (0.3, 5)},
         )
     flat = jaxlm.fit_curve(constant, wells.dose, wells.response, {"level": 100}, by=wells.compound)
     # A flat curve leaves ec50 and slope open, so this test is only a rough one. Ask much of it.

@@ -83,3 +83,49 @@ def test_peaks():
     best = optimize.minimize(loss, [3, 40, found["centres"][0], 4])
     assert_allclose(found["fits"].coef[0], best.x, rtol=1e-4)
     assert found["fits"].converged.all() and 0.935 < found["coverage"] < 0.965
+
+
+def test_dose_response():
+    """Against SciPy's least squares, compound by compound."""
+    example = runpy.run_path(str(EXAMPLES / "dose_response.py"))
+    wells, curves, active = example["main"](10)
+    assert active.tolist() == [True, True, True, True, False] * 2
+
+    def hill(dose, top, bottom, ec50, slope):
+        return bottom + (top - bottom) / (1 + (dose / ec50) ** slope)
+
+    for name in curves.groups[active]:
+        own = wells[wells.compound == name]
+        best = optimize.curve_fit(
+            hill, own.dose, own.response, [100, 10, 0.3, 1], bounds=([0, -50, 0, 0], 150)
+        )[0]
+        assert_allclose(curves[name].coef, best, rtol=1e-3)
+
+
+def test_toys():
+    """Against SciPy's optimizer, and its densities."""
+    mass, toy, fits = runpy.run_path(str(EXAMPLES / "toys.py"))["main"](50)
+
+    def loss(p, mass):
+        falling = stats.truncexpon.pdf(mass, 10 * p[3], scale=1 / p[3])
+        return p[0] + p[1] - np.log(p[0] * stats.norm.pdf(mass, p[2], 0.3) + p[1] * falling).sum()
+
+    best = optimize.minimize(loss, [40, 200, 5, 0.25], (mass[toy == 7],), "Nelder-Mead", tol=1e-6)
+    assert_allclose([*fits.coef[7], fits.loglik[7]], [*best.x, -best.fun], rtol=1e-5)
+    assert_allclose(fits.coef[:, :2].sum(axis=1), np.bincount(toy))  # as at any extended maximum
+
+
+def test_return_level():
+    """Against SciPy's distribution, refitted with the level held at each limit."""
+    found = run("return_level")
+    flow, fit, level = found["flow"].to_numpy(), found["fit"], found["level"]
+    assert_allclose(level.estimate, stats.genextreme.isf(0.01, -fit.coef[2], *fit.coef[:2]))
+
+    def loss(p, held):
+        centre, shape = p
+        scale = (held - centre) / stats.genextreme.isf(0.01, -shape)
+        return -stats.genextreme.logpdf(flow, -shape, centre, scale).sum()
+
+    for limit, shape in (level.low, 0.1), (level.high, 0.7):
+        best = optimize.minimize(loss, [100, shape], (limit,), "Nelder-Mead")
+        assert_allclose(2 * (fit.loglik + best.fun), stats.chi2.ppf(0.95, 1), rtol=1e-4)

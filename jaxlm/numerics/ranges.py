@@ -147,7 +147,8 @@ class Covariance(Range):
             column = jnp.where(place == j, pivot, jnp.where(place > j, below, 0))
             root = jnp.where(place == j, column[:, :, None], root)
         matrix = (root[:, :, None] * root[:, None]).sum(axis=3)
-        return jnp.where(held & ~jnp.isnan(matrix), free, matrix).ravel()
+        is_torn = held & (abs(free - free.mT) > 1e-6 * abs(free))  # held at another value than its mirror
+        return jnp.where(is_torn, jnp.nan, jnp.where(held & ~jnp.isnan(matrix), free, matrix)).ravel()
 
     def free(self, values: np.ndarray, held: np.ndarray) -> np.ndarray:
         size = self.shape[-1]

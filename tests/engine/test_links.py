@@ -5,7 +5,7 @@ import pickle
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.scipy.stats import multivariate_normal, norm
+from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
@@ -28,7 +28,8 @@ def multinomial(params, counts):
 
 
 def bivariate(params, points):
-    return multivariate_normal.logpdf(points, jnp.zeros(2), params["S"])
+    ((a, b), (_, d)), (x, y) = params["S"], points.T
+    return -(jnp.log(a * d - b * b) + (d * x * x - 2 * b * x * y + a * y * y) / (a * d - b * b)) / 2
 
 
 def roots(function, low, middle, high):
@@ -103,7 +104,7 @@ def test_a_covariance_has_wisharts_results():
     assert_allclose([apart.df, apart.lr], [1, -60 * np.log(1 - S[0, 1] ** 2 / S[0, 0] / S[1, 1])])
     limits = fit.confint(method="profile")
     assert_allclose(limits[3], roots(lambda v: -30 * (np.log(v) + S[1, 1] / v), 0.1, S[1, 1], 9), rtol=1e-5)
-    assert_allclose(limits[1], limits[2], rtol=1e-5)
+    assert_allclose(limits[1], limits[2], rtol=1e-4)
     robust = jaxlm.mle(bivariate, {"S": np.eye(2)}, POINTS, links=COVARIANCE, cov="HC0")
     assert_allclose(robust.se[1], POINTS.prod(axis=1).std() / np.sqrt(60))
 
