@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.inputs.arrays import on_host
+from jaxlm.inputs.arrays import gathered
 from jaxlm.runtime import Segments
 from jaxlm.tables import Groups, Table, column_labels
 from jaxlm.tables.table import has_rows, unknown_column
@@ -28,7 +28,7 @@ def label_table(by: Any, name: str | None = None) -> Table:
     if not has_rows(by) or getattr(by, "ndim", 1) != 1:
         raise ValueError("by takes one label for each row, or a dict or table of such columns.")
     own = getattr(by, "name", None)
-    return Table({name or (own if own and isinstance(own, str) else "group"): on_host(by)})
+    return Table({name or (own if own and isinstance(own, str) else "group"): gathered(by)})
 
 
 def read_groups(by: Any) -> tuple[Groups, Segments]:
