@@ -170,7 +170,8 @@ class Covariance(Range):
         return np.isclose(values, self._mirrored(values), rtol=1e-6, atol=0).all(axis=1)
 
     def at_limit(self, held: np.ndarray, at_bound: np.ndarray) -> np.ndarray:
-        return at_bound | self._mirrored(at_bound)
+        is_singular = at_bound.reshape(len(held), *self.shape).diagonal(0, -2, -1)
+        return (is_singular[..., None] | is_singular[..., None, :]).reshape(held.shape) & ~held
 
     @property
     def _steps(self) -> np.ndarray:

@@ -130,6 +130,20 @@ def test_a_limit_of_the_range_is_a_boundary():
     assert_allclose(fit.confint(method="profile")[1], [0, limits[1]], rtol=1e-4)
 
 
+def test_a_singular_covariance_is_a_boundary():
+    spectrum, axes = np.linalg.eigh(POINTS.T @ POINTS / 60)
+    noise = spectrum.mean()
+    with pytest.warns(jaxlm.FitWarning, match="boundary"):
+        fit = jaxlm.mle(
+            lambda p, z: bivariate({"S": p["S"] + noise * np.eye(2)}, z),
+            {"S": np.eye(2)},
+            POINTS,
+            links=COVARIANCE,
+        )
+    assert_allclose(fit.params["S"], (spectrum[1] - noise) * np.outer(axes[:, 1], axes[:, 1]), rtol=1e-6)
+    assert fit.at_bound.tolist() == [False, True, True, True]
+
+
 @pytest.mark.parametrize(
     ("start", "options", "message"),
     [
