@@ -135,6 +135,12 @@ class Program:
         return self.code.inputs.node_data()[1]
 
     @property
+    def input_shapes(self) -> tuple[jax.ShapeDtypeStruct, ...]:
+        """The shapes of the argument's leaves."""
+        inputs = self.code.jaxpr.invars[len(self.captured) :]
+        return tuple(jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in inputs)
+
+    @property
     def shapes(self) -> Any:
         return self.code.outputs.unflatten([out.aval for out in self.code.jaxpr.outvars])
 
@@ -315,3 +321,31 @@ def _pass_through(equation: Any, moving: list[bool]) -> tuple[Any, list[bool]]:
         or (name == "select_n" and not moving[0])
     )
     return equation, [passes and moves for moves in moving]
+
+
+def wrapped(program: Program, wrapper: Callable[..., Any], shapes: tuple[Any, ...], *more: Any) -> Program:
+    """Return the program of `wrapper(function, argument, *more)`, where `function` is that of `program`.
+
+    The argument's leaves have `shapes`. The programs and `more` are batched. Equal wrappers are traced once.
+    """
+    kinds = tuple(jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in (*program.captured, *more))
+    count = len(program.captured)
+    constants, code = _wrapped(program.code, wrapper, kinds[:count], kinds[count:], shapes)
+    return replace(program, captured=(*(a[None] for a in constants), *program.captured, *more), code=code)
+
+
+@lru_cache(512)
+def _wrapped(code: _Code, wrapper: Callable[..., Any], *kinds: tuple) -> tuple[tuple[Any, ...], _Code]:
+    def whole(inputs: tuple[Any, Any, Any]) -> Any:
+        captured, more, leaves = inputs
+
+        def function(argument: Any) -> Any:
+            own = code.inputs.flatten_up_to(argument)
+            return code.outputs.unflatten(jax.core.eval_jaxpr(code.jaxpr, (), *captured, *own))
+
+        return wrapper(function, code.inputs.unflatten(leaves), *more)
+
+    outer = trace(whole, kinds, "The function", numbers_vary=False)
+    own = code.varies[len(kinds[0]) :]
+    varies = (False,) * (len(outer.code.varies) - len(own)) + own
+    return outer.captured, _first_alike(_Code(outer.code.jaxpr, code.inputs, outer.code.outputs, varies))

@@ -88,6 +88,16 @@ def test_only_some_problems_of_a_batch_have_a_zero_dose(response):
     assert_allclose(alone.predict_interval([0.0])[0], np.asarray(alone.confint())[0])
 
 
+def test_zero_doses_in_groups_and_under_links(response):
+    dose, y, labels = np.r_[DOSE, DOSE[1:]], np.r_[response, response[1:]], np.arange(47) // 24
+    options = {"by": labels, "links": {"ec50": "log"}}
+    curves = jaxlm.fit_curve(HILLS[0], dose, y, HILL_START, dispersion=1.0, **options)
+    free = jaxlm.mle(lambda p, d: -((d[1] - HILLS[0](d[0], **p)) ** 2) / 2, HILL_START, (dose, y), **options)
+    for fits in curves, free:
+        assert_at_maximum(fits[1], squares(HILLS[0], DOSE[1:], response[1:]), [100, 2.5, 0.8])
+        assert "differences" not in fits.summary()
+
+
 @pytest.mark.parametrize("far", [500, 880, 2000])
 def test_a_logistic_curve_that_overflows_on_the_way(rng, far):
     x = np.r_[-far, np.linspace(-10, 10, 22), far]
