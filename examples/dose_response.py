@@ -13,9 +13,7 @@ import jaxlm
 
 
 def hill(dose, top, bottom, ec50, slope):
-    treated = dose > 0
-    effect = jnp.where(treated, (jnp.where(treated, dose, 1) / ec50) ** slope, 0)
-    return bottom + (top - bottom) / (1 + effect)
+    return bottom + (top - bottom) / (1 + (dose / ec50) ** slope)
 
 
 def constant(dose, level):

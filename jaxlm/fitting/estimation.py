@@ -35,9 +35,9 @@ def estimate(task: Task) -> Estimates:
         first = slopes.with_remedies(task, _from_one_start)
         task, again = slopes.as_fitted(task, first), partial(slopes.to_their_error, fit=_from_one_start)
         estimates = restarts.improved(task, first, again)._replace(remedy=first.remedy)
-        return (
-            estimates if task.batch.objective.is_linear else nonlinear.with_signs_as_started(task, estimates)
-        )
+        if task.batch.objective.is_linear:
+            return estimates
+        return nonlinear.with_signs_as_started(task, estimates)
 
 
 def _from_one_start(task: Task) -> Estimates:

@@ -14,9 +14,10 @@ from jaxlm.fitting.estimates import Estimates
 from jaxlm.fitting.task import Task
 from jaxlm.numerics.batches import diagonals, put, take
 from jaxlm.objectives import Box, Regression
-from jaxlm.solvers import Outcome
+from jaxlm.solvers import Outcome, Stop
 
-_MOST_RUNAWAYS = 6  # directions in one problem
+_MOST_DOUBLINGS = 12  # in one problem
+_STEPS_OF_A_REFIT = 60
 
 
 class Settled(NamedTuple):
@@ -146,7 +147,8 @@ def _at_limit(task: Task, settled: Settled, j: int) -> tuple[Settled, np.ndarray
 def _at_infinity(task: Task, settled: Settled) -> tuple[Settled, np.ndarray]:
     """Hold coefficients that run away, one at a time, until the others converge."""
     waiting = np.ones(task.batch.size, bool)
-    for _ in range(min(task.batch.objective.width, _MOST_RUNAWAYS)):
+    task = replace(task, rules=task.rules.rough(0, _STEPS_OF_A_REFIT))
+    for _ in range(_MOST_DOUBLINGS):
         before, own = settled, replace(task, box=task.box.holding(settled.held, settled.outcome.coef))
         settled = _on_some(waiting, _twice_as_far, own, settled)
         waiting = (settled.outcome.steps > before.outcome.steps) & ~settled.outcome.converged
@@ -158,17 +160,23 @@ def _twice_as_far(task: Task, settled: Settled) -> tuple[Settled, np.ndarray]:
     before = settled.outcome
     coef, start = before.coef, np.nan_to_num(task.start)
     # Once a slope has underflowed, only the way that a coefficient has come tells where it was heading.
-    pace = np.fmax(before.newton / coef, 1e-6 * (np.abs(coef) / (np.abs(start) + 1) - 3))
+    pace = np.fmax(before.newton / coef, 1e-6 * (np.abs(coef) / np.where(start == 0, 1, np.abs(start)) - 2))
     pace = np.where(_is_open(task.box, coef) & np.isfinite(pace), pace, 0)
     runs = (np.arange(coef.shape[1]) == pace.argmax(axis=1, keepdims=True)) & (pace > 0)
     after = _maximize(task, coef, task.box.holding(runs, 2 * coef))
     is_level = runs.any(axis=1) & (np.abs(after.value - before.value) <= _slack(before))
-    if not before.drifting.all():  # it may lie on a ridge that is level all the way
-        back = _maximize(task, coef, task.box.holding(runs, start))
-        is_level &= before.drifting | ~(back.value >= before.value - _slack(before))
+    if (unsure := np.flatnonzero(is_level & ~before.drifting)).size:  # a ridge may be level all the way
+        some = task.select(unsure)
+        back = _maximize(some, coef[unsure], some.box.holding(runs[unsure], take(start, unsure)))
+        is_level[unsure] = ~(back.value >= (before.value - _slack(before))[unsure])
+    # If the fit still rises, this is a quicker way along its ridge, and the coefficient is free again.
+    rises = runs.any(axis=1) & (after.value > before.value + _slack(before))
+    after = after._replace(
+        stop=np.where(rises, Stop.STALLED, after.stop), newton=after.newton + runs * coef * rises[:, None]
+    )
     # Others may be dragged along: to infinity too, or to a limit that their errors would say nothing of.
     error = np.sqrt(diagonals(after.cov) * (after.spread / after.nobs)[:, None])
     moved = runs | (np.abs(after.coef - coef) > np.maximum(0.1 * np.abs(coef), error))
     sides = np.where(np.abs(after.coef) > np.abs(coef), np.sign(after.coef), np.nan)
-    tried = _after(settled, after)._replace(sides=np.where(moved, sides, settled.sides))
-    return tried._replace(held=settled.held | runs), is_level
+    tried = _after(settled, after)._replace(sides=np.where(moved & is_level[:, None], sides, settled.sides))
+    return tried._replace(held=settled.held | (runs & is_level[:, None])), is_level | rises

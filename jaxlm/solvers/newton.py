@@ -16,6 +16,9 @@ from jaxlm.objectives import Box, Evaluation
 from jaxlm.solvers.stopping import Levels, Rules, Stop, has_converged, levels
 from jaxlm.solvers.trust_region import damped_step
 
+# A run crawls along a curved ridge if at its pace all its steps would gain so little log-likelihood.
+_CRAWL, _MOST_CRAWLED = 0.1, 100
+
 
 class Room(NamedTuple):
     """Where steps may go. None is no limit."""
@@ -50,6 +53,7 @@ class State(NamedTuple):
     decrement: Array
     pivots: Array  # of the information: its size in each direction, whatever the coordinates
     fading: Array  # how many steps in a row have shrunk a pivot
+    crawling: Array  # how many shortened steps have promised next to nothing, since one promised more
     metric: Array  # the largest root curvature seen in each coefficient, which shapes the trust region
     radius: Array  # NaN until the first evaluation sets it
     steps: Array
@@ -100,6 +104,7 @@ def init(start: Array) -> State:
         decrement=zero + np.finfo(start.dtype).max,
         pivots=zeros,
         fading=count,
+        crawling=count,
         metric=zeros,
         radius=unknown,
         steps=count,
@@ -166,10 +171,11 @@ def _propose(state: State, room: Room, rules: Rules) -> State:
     ratios = pivots / state.pivots
     least, most = ratios.min(axis=0), ratios.max(axis=0)
     fading = xp.where(state.full, (state.fading + 1) * (least < 0.6), state.fading)
+    crawling = (state.crawling + ~full) * (promised * rules.max_iter < _CRAWL * level.unit)
     sound, change = definite & state.full, xp.maximum(most - 1, 1 - least)
     stop = state.stop
     for condition, reason in (  # the last that holds decides
-        (state.steps >= rules.max_iter, Stop.STALLED),
+        ((state.steps >= rules.max_iter) | (crawling >= _MOST_CRAWLED), Stop.STALLED),
         (definite & (decrement < rules.near * level.unit), Stop.STALLED),
         (~(full | (radius > eps * (extent + xp.sqrt(level.unit)))), Stop.STALLED),
         (~definite & (steepness**2 <= level.enough), Stop.FLAT),
@@ -182,7 +188,8 @@ def _propose(state: State, room: Room, rules: Rules) -> State:
     stop = xp.where(running, stop, state.stop)
     newton = choose(definite, newton, state.newton)
     state = state._replace(newton=newton, decrement=decrement, pivots=pivots, fading=fading, level=level)
-    return state._replace(trial=trial, promised=promised, full=full, metric=metric, radius=radius, stop=stop)
+    state = state._replace(crawling=crawling, metric=metric, radius=radius)
+    return state._replace(trial=trial, promised=promised, full=full, stop=stop)
 
 
 def _shortened(

@@ -22,9 +22,11 @@ def hill(x, top, bottom, log_ec50, slope):
     return bottom + (top - bottom) / (1 + 10 ** ((x - log_ec50) * slope))
 
 
-def fit_hill(y):
+def fit_hill(y, **options):
     with troubled():
-        return jaxlm.fit_curve(hill, DOSES, y, dict(zip(BOX, (100, 0, -6.5, 1), strict=True)), bounds=BOX)
+        return jaxlm.fit_curve(
+            hill, DOSES, y, dict(zip(BOX, (100, 0, -6.5, 1), strict=True)), bounds=BOX, **options
+        )
 
 
 def least_squares(y, log_ec50, slope):
@@ -67,13 +69,14 @@ def ends(result):
 def test_the_limits_of_flat_curves_hold_every_value_that_the_test_accepts(name, grid, axis):
     rng = np.random.default_rng(3)
     Y = rng.normal(hill(DOSES, 100, rng.uniform(85, 100, (40, 1)), -6.5, 1), 5)
-    fits = fit_hill(Y)
+    fits = fit_hill(Y, restarts=0)
     with pytest.warns(jaxlm.FitWarning, match="higher likelihood than the fit's in . of 40 problems"):
         limits = fits.confint(method="profile", names=name)[:, 0]
     squares = np.array([least_squares(y, EC50S, SLOPES) for y in Y]).min(axis=axis)
     ratios = (squares - fits.deviance[:, None]) / fits.dispersion[:, None]
     beaten = ratios.min(axis=1) < -1e-3
     assert_array_equal(np.isnan(limits).any(axis=1), beaten)
+    assert (fit_hill(Y).deviance <= squares.min(axis=1) + 1e-3).all()  # by default none is beaten
     accepted = np.where(ratios < stats.f.ppf(0.95, 1, fits.df_resid)[:, None], grid, np.nan)[~beaten]
     low, high = np.nanmin(accepted, axis=1), np.nanmax(accepted, axis=1)
     assert (limits[~beaten, 0] <= low).all() and (limits[~beaten, 1] >= high).all()
