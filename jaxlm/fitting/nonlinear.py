@@ -18,6 +18,7 @@ from jaxlm.solvers import Outcome, Stop
 
 _MOST_DOUBLINGS = 12  # in one problem
 _STEPS_OF_A_REFIT = 60
+_FAR_OUT = 1e9, 1e3
 
 
 class Settled(NamedTuple):
@@ -34,22 +35,24 @@ def settle(task: Task) -> Settled:
         outcome, np.zeros(outcome.coef.shape), np.zeros(outcome.coef.shape, bool), np.zeros(size, bool)
     )
     may_go_on = task.optimizer == "newton" and task.rules.max_iter >= 50
+    if may_go_on and model.is_curve:
+        settled = _on_some(outcome.failed, _with_short_steps, task, settled)
     if isinstance(model, Regression):
-        if may_go_on and model.is_curve:
-            settled = _on_some(outcome.failed, _with_short_steps, task, settled)
-        if may_go_on and model.likelihood.reaches_edges and model.penalty is None:
-            touches = touches_edge(task.batch.sum(clearances, settled.outcome.coef, join=np.maximum))
-            stuck = np.isfinite(settled.outcome.value) & (settled.outcome.failed | touches)
-            settled = _on_some(stuck, _along_barrier, task, settled)
         for part, link in zip(model.slices[1:], model.likelihood.links[1:], strict=True):
-            if link.saturates:
-                settled = _on_some(
-                    _drifts(task, settled.outcome, part.start), _at_limit, task, settled, part.start
-                )
+            drifts = _drifts(task, settled.outcome, part.start) & link.saturates
+            settled = _on_some(drifts, _at_limit, task, settled, part.start)
     if may_go_on and not model.is_linear:
-        settled = _on_some(
-            ~settled.outcome.converged & np.isfinite(settled.outcome.value), _at_infinity, task, settled
-        )
+        unfinished = ~settled.outcome.converged & np.isfinite(settled.outcome.value)
+        settled = _on_some(unfinished, _at_infinity, task, settled)
+    if (
+        may_go_on
+        and isinstance(model, Regression)
+        and model.likelihood.reaches_edges
+        and model.penalty is None
+    ):
+        touches = touches_edge(task.batch.sum(clearances, settled.outcome.coef, join=np.maximum))
+        stuck = settled.outcome.failed | (touches & ~((settled.sides != 0) & ~task.has_limits).any(axis=1))
+        settled = _on_some(stuck & np.isfinite(settled.outcome.value), _along_barrier, task, settled)
     return settled
 
 
@@ -77,7 +80,7 @@ def _on_some(
     remedy: Callable[..., tuple[Settled, np.ndarray]],
     task: Task,
     settled: Settled,
-    *more: int,
+    *more: float,
 ) -> Settled:
     """Try a remedy on the problems in `mask`, and keep it for those that it says are better."""
     if not (index := np.flatnonzero(mask)).size:
@@ -105,6 +108,7 @@ def _with_short_steps(task: Task, settled: Settled) -> tuple[Settled, np.ndarray
 def _along_barrier(task: Task, settled: Settled) -> tuple[Settled, np.ndarray]:
     """Follow a barrier from the start. If the least distance from the edge shrinks with it, stop there."""
     before, start, distances = settled.outcome, task.start, []
+    task = replace(task, box=task.box.holding(settled.held, before.coef))
     for weight in BARRIERS:
         walled = replace(task, batch=task.batch.with_(barrier=weight * before.spread / before.nobs))
         settled = _after(settled, last := _maximize(walled, start, task.box))
@@ -152,7 +156,19 @@ def _at_infinity(task: Task, settled: Settled) -> tuple[Settled, np.ndarray]:
         before, own = settled, replace(task, box=task.box.holding(settled.held, settled.outcome.coef))
         settled = _on_some(waiting, _twice_as_far, own, settled)
         waiting = (settled.outcome.steps > before.outcome.steps) & ~settled.outcome.converged
+    waiting = settled.outcome.converged
+    for factor in _FAR_OUT:
+        before, settled = settled, _on_some(waiting, _far_out, task, settled, factor)
+        waiting = waiting & (settled.outcome.steps == before.outcome.steps)
     return settled, settled.outcome.converged
+
+
+def _far_out(task: Task, settled: Settled, factor: float) -> tuple[Settled, np.ndarray]:
+    """Move what is infinite much further, if the function can be computed there, so new rows get limits too."""
+    before, runs = settled.outcome, (np.abs(settled.sides) == 1) & ~task.has_limits
+    start = np.where(runs, factor * before.coef, before.coef)
+    after = _maximize(task, start, task.box.holding(settled.held, start))
+    return _after(settled, after), after.converged & (np.abs(after.value - before.value) <= _slack(before))
 
 
 def _twice_as_far(task: Task, settled: Settled) -> tuple[Settled, np.ndarray]:
@@ -163,11 +179,12 @@ def _twice_as_far(task: Task, settled: Settled) -> tuple[Settled, np.ndarray]:
     pace = np.fmax(before.newton / coef, 1e-6 * (np.abs(coef) / np.where(start == 0, 1, np.abs(start)) - 2))
     pace = np.where(_is_open(task.box, coef) & np.isfinite(pace), pace, 0)
     runs = (np.arange(coef.shape[1]) == pace.argmax(axis=1, keepdims=True)) & (pace > 0)
+    runs |= ((pace > 1e-3) | task.box.held).all(axis=1, keepdims=True) & (pace > 0)  # none is left to follow
     after = _maximize(task, coef, task.box.holding(runs, 2 * coef))
     is_level = runs.any(axis=1) & (np.abs(after.value - before.value) <= _slack(before))
     if (unsure := np.flatnonzero(is_level & ~before.drifting)).size:  # a ridge may be level all the way
         some = task.select(unsure)
-        back = _maximize(some, coef[unsure], some.box.holding(runs[unsure], take(start, unsure)))
+        back = _maximize(some, coef[unsure], some.box.holding(runs[unsure], take(start, unsure) / 100))
         is_level[unsure] = ~(back.value >= (before.value - _slack(before))[unsure])
     # If the fit still rises, this is a quicker way along its ridge, and the coefficient is free again.
     rises = runs.any(axis=1) & (after.value > before.value + _slack(before))

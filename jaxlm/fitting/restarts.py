@@ -5,6 +5,7 @@ All starts climb roughly. Only those that get above their problem's fit are then
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from jaxlm.fitting.task import Task
 from jaxlm.numerics.arrays import Array
 from jaxlm.numerics.batches import diagonals, repeated_for, take
 from jaxlm.objectives import Objective, Regression
+from jaxlm.runtime import Batch
 
 _USUAL = 20  # starts
 _ROWS_PER_COEFFICIENT = 25  # up to which chance makes other maxima, even beside a regular one
@@ -40,7 +42,7 @@ def improved(task: Task, estimates: Estimates, fit: Fit) -> Estimates:
         problems, candidates = _candidates(task.select(some), first, count)
         if problems.size:
             again = fit(replace(task.select(some[problems]), start=candidates))
-            winners = _winners(problems, again, _to_beat(task.batch.objective, first))
+            winners = _winners(task.batch.objective, problems, again, first)
             if winners.size:
                 collector.replace(some[problems[winners]], take(again, winners))
     return collector.estimates()
@@ -97,7 +99,7 @@ def _to_beat(model: Objective, estimates: Estimates) -> np.ndarray:
     """Return the height from which another maximum is better. Any is better than a spike."""
     value, failed = estimates.value, ~_has_maximum(estimates)
     margin = _HIGHER * estimates.spread / estimates.nobs + 1e-12 * np.abs(value)
-    on_spike = failed & (isinstance(model, Regression) and model.likelihood.has_spikes)
+    on_spike = failed & _has_spikes(model)
     return np.where(on_spike | np.isnan(value + margin), -np.inf, value + np.where(failed, -margin, margin))
 
 
@@ -141,13 +143,31 @@ def _starts(task: Task, centre: np.ndarray, count: int) -> np.ndarray:
         given = repeated_for(np.where(np.isnan(task.start), centre, task.start), len(centre))
         sizes = np.maximum(np.abs(given), np.abs(centre))
         points[:, ::2] = scattered(given, np.where(sizes > 0, sizes, 1) / 6, task.box, count)[:, ::2]
-    else:  # half of them go three times as far
-        points[:, ::2] += 2 * (points[:, ::2] - centre[:, None])
+    elif isinstance(model, Regression) and not task.batch.is_tall:
+        first, exact = model.slices[0], slice(count // 3, None)
+        points[:, exact, first] = _through_few_rows(task, count - exact.start)[..., first]
     if (stride := starts.stride(model, task.batch.sum)) is not None:
         points = points.clip((centre - stride)[:, None], (centre + stride)[:, None])
         # A maximum may also be at the limit of the last further parameter, as that of least squares is.
         points[:, 0], points[:, 0, -1] = centre, centre[:, -1] + 2 * np.nan_to_num(stride[:, -1], posinf=0)
     return points.clip(*(bound[:, None] for bound in task.box)).reshape(-1, model.width)
+
+
+def _through_few_rows(task: Task, count: int) -> np.ndarray:
+    """Return starts `(problems, count, p)` that fit a few rows exactly. Other maxima give up on other rows."""
+    model, points = task.batch.objective, np.empty((task.batch.size, count, task.batch.objective.width))
+    for index, some in task.batch.on_host(_ENTRIES // count):
+        some, box = some.guarded(), take(task.box, index.repeat(count))
+        usable = repeated_for(some.rows.usable, len(index))
+        draws = np.random.default_rng(0).random((some.length, count))
+        lots = np.where(usable[..., None], draws[usable.cumsum(axis=1) - 1], np.inf).mT.reshape(
+            -1, some.length
+        )
+        chosen = lots.argsort().argsort() < (~box.held[:, model.slices[0]]).sum(axis=1, keepdims=True)
+        few = Batch(take(some, np.arange(len(index)).repeat(count)).keeping(chosen), len(chosen))
+        start = plans.completed_start(few, np.full((1, model.width), np.nan), box)
+        points[index] = start.reshape(len(index), count, -1)
+    return points
 
 
 def _root(task: Task, centre: np.ndarray) -> np.ndarray:
@@ -172,8 +192,19 @@ def _possible(task: Task, start: np.ndarray, centre: np.ndarray) -> np.ndarray:
     return start
 
 
-def _winners(problems: np.ndarray, again: Estimates, to_beat: np.ndarray) -> np.ndarray:
-    """Return the best of the full fits `again` for each of their `problems`, if it is high enough."""
-    better = np.flatnonzero(_has_maximum(again) & (again.value > to_beat[problems]))
+def _winners(model: Objective, problems: np.ndarray, again: Estimates, first: Estimates) -> np.ndarray:
+    """Return the best of the full fits `again` for each of their `problems`, if it beats the `first`."""
+    is_better = _has_maximum(again) & (again.value > _to_beat(model, first)[problems])
+    if _has_spikes(model):  # rounding can put a top on one
+        errors = np.sqrt(again.variances(again.inverse))
+        is_better &= ~((errors < 1e-9 * np.abs(again.coef)) & (errors > 0) & np.isfinite(again.coef)).any(
+            axis=1
+        )
+        is_better &= ~np.isneginf(again.coef[:, model.slices[0].stop :]).any(axis=1)
+    better = np.flatnonzero(is_better)
     better = better[np.argsort(-again.value[better], kind="stable")]
     return better[np.unique(problems[better], return_index=True)[1]]
+
+
+def _has_spikes(model: Objective) -> TypeGuard[Regression]:
+    return isinstance(model, Regression) and model.likelihood.has_spikes

@@ -122,8 +122,9 @@ class Fitted:
     @cached_property
     def rank(self) -> np.ndarray:
         """The degrees of freedom that the first predictor uses. On a bound, a coefficient is as if fixed."""
-        counted, at_bound = self.estimates.counted, self.estimates.at_bound
-        free = counted & ~at_bound if at_bound.any() else counted
+        free, at_bound = self.estimates.counted, self.estimates.at_bound
+        if at_bound.any():  # one at infinity may take others along, whose ratios are still estimated
+            free = free & ~(at_bound & np.isfinite(self.estimates.coef))
         return self._without_redundant(free)[:, self.slices[0]].sum(axis=1)
 
     @cached_property

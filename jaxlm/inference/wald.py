@@ -137,6 +137,10 @@ def linearized_safely(program: Program, coef: np.ndarray) -> tuple[Program, np.n
 
 def delta(solution: Solution, program: Program) -> tuple[np.ndarray, np.ndarray]:
     """Return the value and standard error of a function of the vector of coefficients."""
-    _, values, slopes = linearized_safely(program, solution.estimates.coef)
+    coef = solution.estimates.coef
+    program, values, slopes = linearized_safely(program, coef)
+    if (infinite := np.isinf(coef)).any():  # a slope of 0 there does not show that the function ignores it
+        nearer = linearized(program, np.where(infinite, np.sign(coef), coef))[1]
+        slopes = np.where(infinite[:, None] & (slopes == 0), nearer, slopes)
     shape = (len(values), *program.shapes.shape)
     return values.reshape(shape), errors(solution, slopes).reshape(shape)

@@ -176,3 +176,38 @@ def test_a_probit_reaches_a_maximum_between_two_far_tails():
     assert fit.converged and fit.se[2] > 1e4
     assert_allclose(fit.coef[:2], expected, rtol=1e-4)
     assert_allclose(fit.loglik, value, atol=1e-9)
+
+
+def test_predictions_and_functions_of_a_runaway_are_at_its_limit(rng):
+    x = np.repeat(np.arange(5.0), 4)
+    y = np.where(x == 0, 10, 2 - 0.2 * (x == 1)) + rng.normal(0, 0.05, 20)
+    for rate in 1.0, 30.0:
+        start = {"a": 8.0, "b": 2.0, "k": rate}
+        fit = jaxlm.fit_curve(lambda x, a, b, k: b + a * jnp.exp(-k * x), x, y, start)
+        assert fit.status == "no_finite_mle" and fit.params["k"] == np.inf
+        assert_allclose(fit.predict(np.array([0, 0.001, 1])), [y[:4].mean(), *[y[4:].mean()] * 2])
+        assert np.isnan(fit.derived(lambda params: jnp.log(2) / params["k"]).se)
+
+
+def test_complete_separation_in_a_likelihood_of_ones_own():
+    x, sides = np.arange(6.0), np.array([-1, -1, -1, 1, 1, 1])
+    fit = jaxlm.mle(lambda b, d: -jnp.logaddexp(0, -d[1] * (b[0] + b[1] * d[0])), np.zeros(2), (x, sides))
+    assert fit.status == "no_finite_mle" and fit.coef.tolist() == [-np.inf, np.inf]
+
+
+def test_parameters_at_the_infinite_end_of_their_links_use_degrees_of_freedom(rng):
+    x = np.linspace(0.1, 1, 20)
+    y, start = 2 * x + 0.5 * x**2 + rng.normal(0, 0.05, 20), {"top": 5.0, "half": 2.0}
+    fit = jaxlm.fit_curve(
+        lambda x, top, half: top * x / (half + x), x, y, start, links=dict.fromkeys(start, "log")
+    )
+    assert (fit.coef == np.inf).all() and fit.df_resid == 18
+
+
+def test_profile_limits_on_an_edge_are_finite():
+    x, y = np.repeat(np.arange(4.0), 5), np.repeat([0, 2, 4, 6], 5)
+    fit = jaxlm.fit_arrays(np.c_[np.ones(20), x], y, family="poisson", link="identity")
+    low, high = fit.confint(method="profile", names="x0")[0]
+    held = maximize(lambda b: stats.poisson.logpmf(y, high + b[0] * x), [2.0])[1]
+    assert abs(low) < 1e-9
+    assert_allclose(2 * (fit.loglik - held), stats.chi2.ppf(0.95, 1), rtol=1e-5)

@@ -159,7 +159,8 @@ class Landscape:
     def scatter(self) -> np.ndarray:
         """A covariance `(problems, p, p)` that gives each free coefficient a scale, even without an error."""
         solution, box, direction = self.solution, self.task.box, self._direction
-        interior = solution.is_interior[:, :, None] & solution.is_interior[:, None, :]
+        known = solution.is_interior & ~solution.on_edge[:, None]  # there the curvature measures nothing
+        interior = known[:, :, None] & known[:, None, :]
         cov = solution.estimates.to_coefficients(solution.estimates.inverse)
         cov = cov * solution.dispersion[:, None, None]
         cov = np.where(interior & np.isfinite(cov), cov, 0) + direction[:, :, None] * direction[:, None, :]
