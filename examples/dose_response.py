@@ -5,7 +5,6 @@ Each compound has its own number of wells, and some wells have a dose of 0.
 
 import warnings
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 

@@ -18,6 +18,7 @@ from jaxlm.solvers import Outcome, Stop
 
 _MOST_DOUBLINGS = 12  # in one problem
 _STEPS_OF_A_REFIT = 60
+_RUNNING = 1e-3  # the share of itself by which a coefficient that runs away still grows in a step
 _FAR_OUT = 1e9, 1e3
 
 
@@ -164,7 +165,7 @@ def _at_infinity(task: Task, settled: Settled) -> tuple[Settled, np.ndarray]:
 
 
 def _far_out(task: Task, settled: Settled, factor: float) -> tuple[Settled, np.ndarray]:
-    """Move what is infinite much further, if the function can be computed there, so new rows get limits too."""
+    """Move what is infinite much further, if that can be computed, so that new rows get their limits too."""
     before, runs = settled.outcome, (np.abs(settled.sides) == 1) & ~task.has_limits
     start = np.where(runs, factor * before.coef, before.coef)
     after = _maximize(task, start, task.box.holding(settled.held, start))
@@ -179,13 +180,15 @@ def _twice_as_far(task: Task, settled: Settled) -> tuple[Settled, np.ndarray]:
     pace = np.fmax(before.newton / coef, 1e-6 * (np.abs(coef) / np.where(start == 0, 1, np.abs(start)) - 2))
     pace = np.where(_is_open(task.box, coef) & np.isfinite(pace), pace, 0)
     runs = (np.arange(coef.shape[1]) == pace.argmax(axis=1, keepdims=True)) & (pace > 0)
-    runs |= ((pace > 1e-3) | task.box.held).all(axis=1, keepdims=True) & (pace > 0)  # none is left to follow
     after = _maximize(task, coef, task.box.holding(runs, 2 * coef))
     is_level = runs.any(axis=1) & (np.abs(after.value - before.value) <= _slack(before))
     if (unsure := np.flatnonzero(is_level & ~before.drifting)).size:  # a ridge may be level all the way
         some = task.select(unsure)
         back = _maximize(some, coef[unsure], some.box.holding(runs[unsure], take(start, unsure) / 100))
         is_level[unsure] = ~(back.value >= (before.value - _slack(before))[unsure])
+    if (together := is_level & ~after.converged & ((pace > _RUNNING) | task.box.held).all(axis=1)).any():
+        runs |= together[:, None] & (pace > 0)  # all of them run, so none is left to converge
+        after = _maximize(task, after.coef, task.box.holding(runs, after.coef))
     # If the fit still rises, this is a quicker way along its ridge, and the coefficient is free again.
     rises = runs.any(axis=1) & (after.value > before.value + _slack(before))
     after = after._replace(
@@ -193,7 +196,7 @@ def _twice_as_far(task: Task, settled: Settled) -> tuple[Settled, np.ndarray]:
     )
     # Others may be dragged along: to infinity too, or to a limit that their errors would say nothing of.
     error = np.sqrt(diagonals(after.cov) * (after.spread / after.nobs)[:, None])
-    moved = runs | (np.abs(after.coef - coef) > np.maximum(0.1 * np.abs(coef), error))
+    moved = runs | (np.abs(after.coef - coef) > np.maximum(0.1 * np.abs(coef), error * (pace <= _RUNNING)))
     sides = np.where(np.abs(after.coef) > np.abs(coef), np.sign(after.coef), np.nan)
     tried = _after(settled, after)._replace(sides=np.where(moved & is_level[:, None], sides, settled.sides))
     return tried._replace(held=settled.held | (runs & is_level[:, None])), is_level | rises

@@ -154,7 +154,7 @@ def _starts(task: Task, centre: np.ndarray, count: int) -> np.ndarray:
 
 
 def _through_few_rows(task: Task, count: int) -> np.ndarray:
-    """Return starts `(problems, count, p)` that fit a few rows exactly. Other maxima give up on other rows."""
+    """Return starts `(problems, count, p)` that fit a few rows exactly, and give up on the others."""
     model, points = task.batch.objective, np.empty((task.batch.size, count, task.batch.objective.width))
     for index, some in task.batch.on_host(_ENTRIES // count):
         some, box = some.guarded(), take(task.box, index.repeat(count))
