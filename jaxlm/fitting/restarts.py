@@ -21,7 +21,8 @@ from jaxlm.objectives import Objective, Regression
 from jaxlm.runtime import Batch
 
 _USUAL = 20  # starts
-_ROWS_PER_COEFFICIENT = 25  # up to which chance makes other maxima, even beside a regular one
+# The rows up to which simulations show other maxima beside a regular one: from a link, and from a family.
+_FEW_ROWS = 200, 80
 _ROUGH = 1e-6, 40  # the tolerance and the steps of a climb
 _FINISHED = 3  # climbs of a problem that are fitted in full
 _HIGHER = 1e-5  # the gain in log-likelihood from which another maximum is kept
@@ -64,7 +65,7 @@ def _doubtful(task: Task, estimates: Estimates) -> tuple[np.ndarray, int]:
         return troubled, 0
     if model.likelihood.is_concave:  # given its further parameters, one of which may wrongly be at its limit
         return (_fit_poorly(task, estimates, troubled), 1) if len(model.designs) > 1 else (troubled, 0)
-    is_small = estimates.nobs <= _ROWS_PER_COEFFICIENT * model.width
+    is_small = estimates.nobs <= _FEW_ROWS[len(model.designs) > 1]
     return troubled | (has_rows & is_small), _USUAL
 
 
