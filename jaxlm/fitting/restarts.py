@@ -66,7 +66,7 @@ def _doubtful(task: Task, estimates: Estimates) -> tuple[np.ndarray, int]:
     if model.likelihood.is_concave:  # given its further parameters, one of which may wrongly be at its limit
         return (_fit_poorly(task, estimates, troubled), 1) if len(model.designs) > 1 else (troubled, 0)
     is_small = estimates.nobs <= _FEW_ROWS[len(model.designs) > 1]
-    return troubled | (has_rows & is_small), _USUAL
+    return has_rows & (is_small | ~_has_maximum(estimates)), _USUAL
 
 
 def _fit_poorly(task: Task, estimates: Estimates, among: np.ndarray) -> np.ndarray:
