@@ -32,9 +32,8 @@ class Settled(NamedTuple):
 def settle(task: Task) -> Settled:
     model, size = task.batch.objective, task.batch.size
     outcome = _maximize(task, task.start, task.box)
-    settled = Settled(
-        outcome, np.zeros(outcome.coef.shape), np.zeros(outcome.coef.shape, bool), np.zeros(size, bool)
-    )
+    sides = np.zeros(outcome.coef.shape)
+    settled = Settled(outcome, sides, sides != 0, np.zeros(size, bool))
     may_go_on = task.optimizer == "newton" and task.rules.max_iter >= 50
     if may_go_on and model.is_curve:
         settled = _on_some(outcome.failed, _with_short_steps, task, settled)
@@ -45,12 +44,8 @@ def settle(task: Task) -> Settled:
     if may_go_on and not model.is_linear:
         unfinished = ~settled.outcome.converged & np.isfinite(settled.outcome.value)
         settled = _on_some(unfinished, _at_infinity, task, settled)
-    if (
-        may_go_on
-        and isinstance(model, Regression)
-        and model.likelihood.reaches_edges
-        and model.penalty is None
-    ):
+    has_edges = isinstance(model, Regression) and model.likelihood.reaches_edges
+    if may_go_on and has_edges and model.penalty is None:
         touches = touches_edge(task.batch.sum(clearances, settled.outcome.coef, join=np.maximum))
         stuck = settled.outcome.failed | (touches & ~((settled.sides != 0) & ~task.has_limits).any(axis=1))
         settled = _on_some(stuck & np.isfinite(settled.outcome.value), _along_barrier, task, settled)

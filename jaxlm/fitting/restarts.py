@@ -115,9 +115,8 @@ def _candidates(task: Task, first: Estimates, count: int) -> tuple[np.ndarray, n
     if count > 1 or task.restarts is not None:
         start = _possible(many, _starts(task, centre, count), centre[owners])
     ends = plans.maximize(many.batch, start, many.box, task.rules.rough(*_ROUGH))
-    height = np.where(
-        ends.value > _to_beat(task.batch.objective, first)[owners], ends.value, -np.inf
-    ).reshape(size, count)
+    to_beat = _to_beat(task.batch.objective, first)[owners]
+    height = np.where(ends.value > to_beat, ends.value, -np.inf).reshape(size, count)
     # One that is still rising may be on a spike without a top, so it must not crowd out those that have one.
     order = np.lexsort((-height, ends.failed.reshape(size, count) | np.isinf(height)))
     ranked = np.take_along_axis(height, order, axis=1)
