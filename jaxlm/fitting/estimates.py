@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.fitting.status import classify
+from jaxlm.fitting.status import Status, classify
 from jaxlm.fitting.task import Task
 from jaxlm.numerics.batches import apply, diagonals, repeated_for, take
 from jaxlm.numerics.conditioning import SINGULAR, Basis
@@ -83,6 +83,11 @@ class Estimates(NamedTuple):
         return cls(
             *known, point, outcome.cov, transform=basis and basis.transform, null=null, on_edge=on_edge
         )
+
+    @property
+    def has_maximum(self) -> np.ndarray:
+        """Which problems have the status of a maximum, be it at a bound or at infinity."""
+        return np.asarray(self.status <= Status.BOUNDARY)
 
     @property
     def finite(self) -> np.ndarray:

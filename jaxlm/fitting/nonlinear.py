@@ -34,7 +34,7 @@ def settle(task: Task) -> Settled:
     outcome = _maximize(task, task.start, task.box)
     sides = np.zeros(outcome.coef.shape)
     settled = Settled(outcome, sides, sides != 0, np.zeros(size, bool))
-    may_go_on = task.optimizer == "newton" and task.rules.max_iter >= 50
+    may_go_on = not task.is_one_run
     if may_go_on and model.is_curve:
         settled = _on_some(outcome.failed, _with_short_steps, task, settled)
     if isinstance(model, Regression):
@@ -139,9 +139,8 @@ def _at_limit(task: Task, settled: Settled, j: int) -> tuple[Settled, np.ndarray
     before, sides = settled.outcome, np.array(settled.sides)
     sides[:, j] = np.sign(before.coef[:, j])
     after = _maximize(task, before.coef, task.box.holding(sides != 0, sides * FAR))
-    return _after(settled, after)._replace(
-        sides=sides, held=sides != 0
-    ), after.value >= before.value - _slack(before)
+    tried = _after(settled, after)._replace(sides=sides, held=sides != 0)
+    return tried, after.value >= before.value - _slack(before)
 
 
 def _at_infinity(task: Task, settled: Settled) -> tuple[Settled, np.ndarray]:

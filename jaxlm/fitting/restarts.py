@@ -57,7 +57,7 @@ def _doubtful(task: Task, estimates: Estimates) -> tuple[np.ndarray, int]:
         return has_rows, 0 if model.least_squares else task.restarts
     has_rows &= np.isfinite(estimates.value)  # an impossible start is the caller's to know of
     troubled = has_rows & (status != Status.CONVERGED) & (status != Status.NO_FINITE_MLE)
-    if task.optimizer != "newton" or task.rules.max_iter < 50:  # the caller has asked for one particular run
+    if task.is_one_run:
         return troubled, 0
     if not isinstance(model, Regression) or model.is_curve:
         return troubled | (has_rows & _near_a_bound(task, estimates)), _USUAL
@@ -66,7 +66,7 @@ def _doubtful(task: Task, estimates: Estimates) -> tuple[np.ndarray, int]:
     if model.likelihood.is_concave:  # given its further parameters, one of which may wrongly be at its limit
         return (_fit_poorly(task, estimates, troubled), 1) if len(model.designs) > 1 else (troubled, 0)
     is_small = estimates.nobs <= _FEW_ROWS[len(model.designs) > 1]
-    return has_rows & (is_small | ~_has_maximum(estimates)), _USUAL
+    return has_rows & (is_small | ~estimates.has_maximum), _USUAL
 
 
 def _fit_poorly(task: Task, estimates: Estimates, among: np.ndarray) -> np.ndarray:
@@ -92,13 +92,9 @@ def _near_a_bound(task: Task, estimates: Estimates) -> np.ndarray:
     return np.asarray((room**2 < 9 * variances).any(axis=1))
 
 
-def _has_maximum(estimates: Estimates) -> np.ndarray:
-    return np.asarray(estimates.status <= Status.BOUNDARY)
-
-
 def _to_beat(model: Objective, estimates: Estimates) -> np.ndarray:
     """Return the height from which another maximum is better. Any is better than a spike."""
-    value, failed = estimates.value, ~_has_maximum(estimates)
+    value, failed = estimates.value, ~estimates.has_maximum
     margin = _HIGHER * estimates.spread / estimates.nobs + 1e-12 * np.abs(value)
     on_spike = failed & _has_spikes(model)
     return np.where(on_spike | np.isnan(value + margin), -np.inf, value + np.where(failed, -margin, margin))
@@ -131,8 +127,8 @@ def _centre(task: Task, first: Estimates) -> np.ndarray:
     start = plans.completed_start(task.batch, task.start, task.box)
     if not task.batch.objective.is_linear:
         return np.where((first.status == Status.CONVERGED)[:, None], first.finite, start)
-    centre = np.where(_has_maximum(first)[:, None] & np.isfinite(first.coef), first.finite, start)
-    return np.where(np.isinf(first.coef) & _has_maximum(first)[:, None], 0, centre).clip(*task.box)
+    centre = np.where(first.has_maximum[:, None] & np.isfinite(first.coef), first.finite, start)
+    return np.where(np.isinf(first.coef) & first.has_maximum[:, None], 0, centre).clip(*task.box)
 
 
 def _starts(task: Task, centre: np.ndarray, count: int) -> np.ndarray:
@@ -194,7 +190,7 @@ def _possible(task: Task, start: np.ndarray, centre: np.ndarray) -> np.ndarray:
 
 def _winners(model: Objective, problems: np.ndarray, again: Estimates, first: Estimates) -> np.ndarray:
     """Return the best of the full fits `again` for each of their `problems`, if it beats the `first`."""
-    is_better = _has_maximum(again) & (again.value > _to_beat(model, first)[problems])
+    is_better = again.has_maximum & (again.value > _to_beat(model, first)[problems])
     if _has_spikes(model):  # rounding can put a top on one
         errors = np.sqrt(again.variances(again.inverse))
         is_better &= ~((errors < 1e-9 * np.abs(again.coef)) & (errors > 0) & np.isfinite(again.coef)).any(

@@ -37,6 +37,11 @@ class Task:
     links: Links | None = None
 
     @property
+    def is_one_run(self) -> bool:
+        """Whether the caller has asked for one particular run, which no remedy should prolong."""
+        return bool(self.optimizer != "newton" or self.rules.max_iter < 50)
+
+    @property
     def has_limits(self) -> np.ndarray:
         """Which coefficients `(1, p)` reach the end of a parameter's range at infinity, as log θ does."""
         model = self.batch.objective

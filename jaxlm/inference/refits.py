@@ -11,12 +11,10 @@ from jaxlm.numerics.batches import diagonals
 from jaxlm.objectives import Regression
 from jaxlm.runtime.streams import Stream
 
-_REACHED = np.isin(list(Status), [Status.CONVERGED, Status.NO_FINITE_MLE, Status.BOUNDARY])
-
 
 def reached(estimates: Estimates) -> np.ndarray:
     """Return which problems are at their maximum, be it at a bound or at infinity."""
-    at_maximum = _REACHED[estimates.status]
+    at_maximum = estimates.has_maximum
     if estimates.null is None:
         return at_maximum
     # A group without the baseline level can have a maximum and yet no coefficient that keeps its name.

@@ -126,11 +126,7 @@ def _any_present(y: Array) -> Array:
 
 def _has_rows(batch: Batch) -> bool:
     model = batch.objective
-    return bool((batch.sum(_usable_rows) if model.gaps else model.rows.count).any())
-
-
-def _usable_rows(model: Regression) -> Array:
-    return model.rows.usable.sum(axis=1)
+    return bool((batch.sum(Regression.total_weight) if model.gaps else model.rows.count).any())
 
 
 def _watched(model: Regression, error_cov: Any, own_designs: bool) -> tuple[Regression, Watch]:

@@ -40,9 +40,8 @@ class Stripes(NamedTuple):
 
     def view(self, array: np.ndarray) -> np.ndarray:
         """Return these rows of a batched array: `(problems, ways, length, ...)`."""
-        return array.reshape(len(array), self.ways, -1, *array.shape[2:])[:, :, self.start :][
-            :, :, : self.length
-        ]
+        by_device = array.reshape(len(array), self.ways, -1, *array.shape[2:])
+        return by_device[:, :, self.start : self.start + self.length]
 
     def of(self, array: np.ndarray) -> np.ndarray:
         return self.view(array).reshape(len(array), -1, *array.shape[2:])

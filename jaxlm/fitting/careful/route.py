@@ -59,8 +59,7 @@ def _sound(attempt: Attempt) -> np.ndarray:
 
 def _may_go_on(case: Case, attempt: Attempt) -> np.ndarray:
     """Tell whether there are rows to fit, and the caller has not asked for a run that has now ended."""
-    limited = case.task.rules.max_iter < 50 or case.task.optimizer != "newton"
-    return (attempt.outcome.nobs > 0) & ~(limited & (attempt.outcome.stop == Stop.STALLED))
+    return (attempt.outcome.nobs > 0) & ~(case.task.is_one_run & (attempt.outcome.stop == Stop.STALLED))
 
 
 def _afresh(case: Case, attempt: Attempt) -> Attempt:

@@ -10,9 +10,8 @@ import numpy as np
 from jaxlm.fitting import Estimates, Status, Task, estimate, links
 from jaxlm.inference import ratios, refits
 from jaxlm.inference.solution import Solution
-from jaxlm.numerics.arrays import Array
 from jaxlm.numerics.batches import diagonals, repeated_for, take
-from jaxlm.objectives import Evaluation, Objective
+from jaxlm.objectives import Objective
 
 _ENTRIES = 2**23  # of the covariances that one batch of refits returns
 _MOST_STEPS = 50  # of a curve's refit; a nearer start does more for one that needs more
@@ -88,7 +87,7 @@ class Landscape:
 
     def _is_stationary(self, task: Task, problem: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """Tell which points have no slope left, as on the way to a maximum at infinity."""
-        at = task.batch.map(_penalized, coef)
+        at = task.batch.map(Objective.penalized, coef)
         pressed = np.where(at.score > 0, coef >= task.box.upper, coef <= task.box.lower) | (at.score == 0)
         gain = np.where(pressed, 0, at.score**2 / np.abs(diagonals(at.information))).sum(axis=1)
         return gain < _STATIONARY * take(self.solution.dispersion, problem)
@@ -96,7 +95,7 @@ class Landscape:
     def evaluated(self, task: Task, problem: np.ndarray, coef: np.ndarray) -> Points:
         """Return the points `coef` `(refits, p)` of such a task as they are, without a step."""
         coef = links.nearest(task, coef)  # weights that sum to more than 1 would seem to beat the fit
-        at, no = task.batch.map(_penalized, coef), np.zeros(len(coef), bool)
+        at, no = task.batch.map(Objective.penalized, coef), np.zeros(len(coef), bool)
         value = np.where(np.isfinite(at.value), at.value, -np.inf)
         return Points(coef, coef, value, self._ratio(problem, value, at.spread), no, no)
 
@@ -177,7 +176,3 @@ class Landscape:
 def joined(parts: list[Points]) -> Points:
     """Return several batches of points as one."""
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
-
-
-def _penalized(model: Objective, coef: Array) -> Evaluation:
-    return model.penalized(coef)
